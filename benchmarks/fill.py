@@ -32,7 +32,7 @@ def _tasks(db: sqlite3.Connection, count: int) -> None:
     _copy(db, rows.Task, count, ids, session=new_session)
     _copy(db, rows.Event, count, ids)
     _copy(db, rows.Session, count, ids, id=new_session, worker="''")
-    _copy(db, rows.Repeat, count, ids, **_DIGEST)
+    _copy(db, rows.IdempotencyKey, count, ids, **_DIGEST)
     db.execute("UPDATE tally SET count = ?", [count])
 
 

@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from meshgate.errors import SetupError
 from meshgate.home import Home
 from meshgate.settings import Settings
-from meshgate.storage import lines
-from meshgate.storage.backend import Backend, open_backend
+from meshgate.storage.backends import lines
+from meshgate.storage.backends.base import Backend, open_backend
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change, Commit
-from meshgate.storage.connection import Connection
 from meshgate.storage.rows import (
     SIGN_IN_PREFIX,
     Hook,

@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from meshgate.storage import rows
-from meshgate.storage.connection import Connection
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.store import Store
 from meshgate.storage.tables import Row
 from meshgate.storage.transaction import Tx
@@ -73,7 +73,7 @@ def steps(store: Store, start: Place) -> Iterator[tuple[str, int, Place]]:
 def _sweeps(store: Store, before: int) -> Iterator[Sweep]:
     for state in sorted(states.TERMINAL):
         yield Sweep(1, state, "tasks", rows.Task, "updated", {"state": state, "updated__lt": before}, _tasks)
-    yield Sweep(2, "", "repeats", rows.Repeat, "digest", {"created__lt": before}, _repeats)
+    yield Sweep(2, "", "repeats", rows.IdempotencyKey, "digest", {"created__lt": before}, _repeats)
     # A turn may have yet to read any answer that came since it began.
     unread = min([before, *(task.submitted for task in store.live.all(rows.Task))])
     for project in sorted(store.live.all(rows.Project), key=lambda project: project.name):
@@ -129,11 +129,13 @@ def _lower(tx: Tx, row: Row, count: str) -> None:
         tx.delete(row)
 
 
-def _repeats(found: list[rows.Repeat], tx: Tx) -> int:
-    tx.prefetch(rows.Repeat, [repeat.digest for repeat in found])
+def _repeats(found: list[rows.IdempotencyKey], tx: Tx) -> int:
+    tx.prefetch(rows.IdempotencyKey, [repeat.digest for repeat in found])
     tx.prefetch(rows.Task, [repeat.task for repeat in found])
     orphans = [
-        one for one in found if tx.get(rows.Repeat, one.digest) == one and not tx.get(rows.Task, one.task)
+        one
+        for one in found
+        if tx.get(rows.IdempotencyKey, one.digest) == one and not tx.get(rows.Task, one.task)
     ]
     return _all(orphans, tx)
 

@@ -12,10 +12,10 @@ import msgspec
 from gevent.event import AsyncResult, Event
 
 from meshgate.errors import Refused, Unavailable
-from meshgate.storage.backend import Backend, FellBehind
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.base import Backend, FellBehind
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Commit
-from meshgate.storage.connection import Connection
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.memory import Memory
 from meshgate.storage.notices import Notice
 from meshgate.storage.tables import BY_NAME, Row
@@ -87,7 +87,7 @@ class Store:
         finally:
             del result  # or an error, its traceback and all that callers hold would wait for the collector
 
-    def insist(self, write: Callable[[Tx], T]) -> T:
+    def write_with_retries(self, write: Callable[[Tx], T]) -> T:
         """For a write with nobody to report failure to. It must be safe to make twice."""
         while True:
             try:
@@ -107,7 +107,7 @@ class Store:
 
     def scan(self, query: Callable[[Connection], T]) -> T:
         """A query of any length. It may run in another thread."""
-        return self.backend.slowly(lambda: self.read(query))
+        return self.backend.in_thread(lambda: self.read(query))
 
     def close(self) -> None:
         self._closed = True
@@ -162,7 +162,7 @@ class Store:
 
     def _attempt(self, jobs: list[Job]) -> bool:
         """False if one of several jobs spoilt the batch, and none has been answered."""
-        tx = Tx(self.backend.writer, self.live, self.backend.slowly)
+        tx = Tx(self.backend.writer, self.live, self.backend.in_thread)
         committing = False
         try:
             self._prefetch(tx, jobs)

@@ -4,8 +4,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change
-from meshgate.storage.connection import Connection
 from meshgate.storage.memory import Memory, Resident
 from meshgate.storage.notices import AnyNotice
 from meshgate.storage.tables import TABLES, Key, R, Row
@@ -21,14 +21,14 @@ class Tx:
     before its first change where it can, which spares the rest of its batch a second run.
     """
 
-    def __init__(self, connection: Connection, live: Memory, slowly: Callable[..., Any]) -> None:
+    def __init__(self, connection: Connection, live: Memory, in_thread: Callable[..., Any]) -> None:
         self.live = live
         self.changes: list[Change] = []
         self.outbox: list[Entry] = []
         self.notices: list[AnyNotice] = []
         self.edits = 0
         self._connection = connection
-        self._slowly = slowly
+        self._in_thread = in_thread
         self._resident = live.tables
         self._known: defaultdict[type[Row], dict[Key, Any]] = defaultdict(dict)
         self._dirty: defaultdict[type[Row], dict[Key, Row | None]] = defaultdict(dict)
@@ -98,7 +98,7 @@ class Tx:
         self._known.pop(kind, None)
         self.edits += 1
         self.changes.append(Change(TABLES[kind].name, purge=where))
-        self._slowly(self._connection.apply, self.changes[-1:])
+        self._in_thread(self._connection.apply, self.changes[-1:])
 
     def notify(self, notice: AnyNotice) -> None:
         """Every hub hears it once the commit is synced."""

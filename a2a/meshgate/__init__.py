@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from meshgate.agents.chat import chat_agent as chat_agent
     from meshgate.agents.command import command_agent as command_agent
     from meshgate.agents.definition import agent as agent
+    from meshgate.agents.llm.chat import chat_agent as chat_agent
     from meshgate.agents.results import Artifact as Artifact
     from meshgate.agents.results import Reply as Reply
     from meshgate.agents.turn import Turn as Turn
+    from meshgate.client.a2a.remote import RemoteAgent as RemoteAgent
+    from meshgate.client.a2a.result import Result as Result
     from meshgate.client.files import File as File
     from meshgate.client.hub import Hub as Hub
-    from meshgate.client.member import Member as Member
-    from meshgate.client.remote import RemoteAgent as RemoteAgent
-    from meshgate.client.result import Result as Result
+    from meshgate.client.mesh.member import Member as Member
     from meshgate.errors import AuthRequired as AuthRequired
     from meshgate.errors import Failed as Failed
     from meshgate.errors import InputRequired as InputRequired
@@ -34,16 +34,16 @@ _HOMES = {
     "File": "client.files",
     "Hub": "client.hub",
     "InputRequired": "errors",
-    "Member": "client.member",
+    "Member": "client.mesh.member",
     "MeshgateError": "errors",
     "Rejected": "errors",
-    "RemoteAgent": "client.remote",
+    "RemoteAgent": "client.a2a.remote",
     "Reply": "agents.results",
-    "Result": "client.result",
+    "Result": "client.a2a.result",
     "TaskFailed": "errors",
     "Turn": "agents.turn",
     "agent": "agents.definition",
-    "chat_agent": "agents.chat",
+    "chat_agent": "agents.llm.chat",
     "command_agent": "agents.command",
 }
 __all__ = list(_HOMES)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from meshgate.client.result import Result
+    from meshgate.client.a2a.result import Result
 
 
 class MeshgateError(Exception):

@@ -8,8 +8,8 @@ from benchmarks.answers import WrongAnswer
 from benchmarks.brokers.flows import Flow, members
 from benchmarks.rounds import Plan
 from meshgate import Hub
-from meshgate.client.member import Member
-from meshgate.client.received import Received
+from meshgate.client.mesh.member import Member
+from meshgate.client.mesh.received import Received
 from meshgate.wire.mesh import Delivery
 from tests.support.hubs import RunningHub, until
 

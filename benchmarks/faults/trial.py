@@ -79,7 +79,7 @@ def worker_of(hub: RunningHub) -> psutil.Process | None:
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             if (
                 os.getsid(process.pid) == hub.process.pid
-                and "meshgate.agents.supervised" in process.cmdline()
+                and "meshgate.agents.supervision.supervised" in process.cmdline()
             ):
                 return process
     return None

@@ -26,7 +26,7 @@ from benchmarks.brokers import hub, jetstream, redis_streams
 from benchmarks.brokers.flows import Flow, deliveries
 from benchmarks.report import Goal, Result, Sample, Table, under
 from benchmarks.rounds import US, Plan
-from meshgate.link import PING_SECONDS
+from meshgate.ws.link import PING_SECONDS
 from tests.support.hubs import RunningHub
 
 BROKERS = {US: hub, "jetstream": jetstream, "redis": redis_streams}

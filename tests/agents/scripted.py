@@ -8,8 +8,8 @@ import threading
 from websockets.sync.server import serve
 
 from meshgate.agents.definition import by_name
-from meshgate.agents.worker import Worker
-from meshgate.client.http import HubApi
+from meshgate.agents.runtime.worker import Worker
+from meshgate.client.http.hub_api import HubApi
 
 
 class Socket:

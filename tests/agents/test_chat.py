@@ -4,7 +4,7 @@ import pytest
 
 from meshgate import File, chat_agent
 from meshgate.agents.definition import by_name
-from meshgate.agents.skills import MAX_INLINE_CHARACTERS
+from meshgate.agents.llm.skills import MAX_INLINE_CHARACTERS
 from meshgate.errors import SetupError
 from meshgate.testing import run
 from tests.agents.models import ModelServer, calls, says

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from meshgate import InputRequired, agent
-from meshgate.agents import loop, sessions
-from meshgate.agents import worker as worker_module
-from meshgate.agents.run import WINDOW_BYTES
+from meshgate.agents.runtime import loop, sessions
+from meshgate.agents.runtime import worker as worker_module
+from meshgate.agents.runtime.run import WINDOW_BYTES
 from tests.agents.scripted import ScriptedHub
 from tests.support.hubs import until
 

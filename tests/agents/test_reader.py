@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from meshgate.agents import reader
+from meshgate.agents.runtime import reader
 from meshgate.client.pool import Pool
 from tests.support.hubs import until
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from meshgate import RemoteAgent, errors
-from meshgate.client.http import HubApi
+from meshgate.client.http.hub_api import HubApi
 from tests.remote.fake import CARD, Fake, endless, http
 
 
@@ -35,7 +35,7 @@ def test_silence_within_an_answer_is_a_timeout(fake):
 
 
 def test_a_redirect_is_read_like_any_other_answer(fake, monkeypatch):
-    monkeypatch.setattr("meshgate.client.http.MAX_ANSWER_BYTES", 1000)
+    monkeypatch.setattr("meshgate.client.http.hub_api.MAX_ANSWER_BYTES", 1000)
     fake.on("/bad", http(302, Location="http://["))
     fake.on("/long", endless(b"HTTP/1.1 302 Found\r\nLocation: /a\r\n\r\n" + bytes(1 << 20), b"", 1))
     with pytest.raises(errors.HubUnreachable, match="Redirects are not followed"):

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from meshgate import Hub, errors, locks
-from meshgate.client.http import HubApi
+from meshgate.client.http.hub_api import HubApi
 from meshgate.home import Home
 
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from meshgate.client.remembered import Remembered
+from meshgate.client.mesh.remembered import Remembered
 from meshgate.errors import SetupError
 
 

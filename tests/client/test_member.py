@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from meshgate import File, Hub, TaskFailed, errors, link
+from meshgate import File, Hub, TaskFailed, errors
+from meshgate.ws import link
 from tests.support.hubs import until
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from meshgate import Hub, errors
-from meshgate.client import connection, outbox
+from meshgate.client.mesh import connection, outbox
 from tests.client.scripted import peer, stored
 from tests.support.hubs import until
 

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from meshgate import File, Hub, errors, link
-from meshgate.client import connection
+from meshgate import File, Hub, errors
+from meshgate.client.mesh import connection
+from meshgate.ws import link
 from tests.client.relay import Relay
 from tests.support.hubs import free_port, need, until
 

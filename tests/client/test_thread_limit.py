@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from meshgate.client.mesh.reactor import reactor
 from meshgate.client.pool import Pool
-from meshgate.client.reactor import reactor
 from tests.support.hubs import until
 
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshgate import File, Hub, errors
-from meshgate.cli.transcript import shown
-from meshgate.client import attachments
-from meshgate.client.activity import Activity
-from meshgate.client.attachments import AttachmentFolder, packed
-from meshgate.client.received import Received
+from meshgate.cli.mesh.transcript import shown
+from meshgate.client.mesh import attachments
+from meshgate.client.mesh.activity import Activity
+from meshgate.client.mesh.attachments import AttachmentFolder, packed
+from meshgate.client.mesh.received import Received
 from meshgate.client.tools import remote_tool
 from meshgate.wire import mesh
 from meshgate.wire.a2a import Part

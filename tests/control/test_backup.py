@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from meshgate import Hub
 from meshgate.errors import SetupError
-from meshgate.storage import lines
+from meshgate.storage.backends import lines
 from tests.control.common import AGENTS, by_id, get, hanging, reaches, text
 from tests.remote.fake import Fake, http
 from tests.support.hubs import RunningHub, until

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from meshgate.cli import doctor
+from meshgate.cli.operate import doctor
 from tests.control.common import AGENTS, get, invoke
 from tests.remote.fake import Fake, http
 from tests.support.servers import Postgres

@@ -2,8 +2,8 @@ import re
 
 import msgspec
 
-from meshgate.control.actions import ACTIONS
-from meshgate.control.reads import READS
+from meshgate.control.actions.registry import ACTIONS
+from meshgate.control.views.reads import READS
 from meshgate.settings import Settings
 from tests.control import reference
 from tests.support.hubs import ROOT

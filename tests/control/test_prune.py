@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from meshgate import Hub
-from meshgate.storage import lines
+from meshgate.storage.backends import lines
 from tests.control.common import AGENTS, get, invoke, value
 from tests.remote.fake import Fake, http
 from tests.support.hubs import message, until

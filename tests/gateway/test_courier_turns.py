@@ -4,8 +4,8 @@ import types
 
 import gevent
 
-from meshgate.gateway.courier import Courier
-from meshgate.gateway.follow import Followers
+from meshgate.gateway.tasks.follow import Followers
+from meshgate.gateway.webhooks.sender import WebhookSender
 from meshgate.storage.rows import Hook
 
 
@@ -13,7 +13,7 @@ def test_others_run_while_it_passes_over_the_chunks_of_a_03_webhook(monkeypatch)
     store = types.SimpleNamespace(
         live=types.SimpleNamespace(all=lambda _: []), after_each_commit=id, listen=lambda *_: None
     )
-    courier = Courier(store, types.SimpleNamespace(leads=False), Followers(store), [])
+    courier = WebhookSender(store, types.SimpleNamespace(leads=False), Followers(store), [])
     other, passed = gevent.spawn(lambda: None), []
 
     def after(_task, seq, _end):

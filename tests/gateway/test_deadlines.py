@@ -7,17 +7,17 @@ import gevent
 import pytest
 
 from meshgate.errors import Unavailable
-from meshgate.gateway import deadlines
-from meshgate.gateway.engine import Engine
-from meshgate.gateway.follow import Followers
+from meshgate.gateway.executors.workers import WorkerRegistry
 from meshgate.gateway.stats import Stats
-from meshgate.gateway.workforce import Workforce
+from meshgate.gateway.tasks import deadlines
+from meshgate.gateway.tasks.follow import Followers
+from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.home import Home
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.chores import repeat
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.notices import ForWorker
 from meshgate.storage.rows import Event, Task, Worker
-from meshgate.storage.sqlite import Sqlite
 from meshgate.storage.store import Store
 from meshgate.wire import a2a, worker
 
@@ -25,23 +25,23 @@ from meshgate.wire import a2a, worker
 class Rig:
     def __init__(self, folder):
         self.now = 0.0
-        self.home, self.engine = Home(folder), Engine(Stats())
+        self.home, self.lifecycle = Home(folder), Lifecycle(Stats())
         self.store = Store(Sqlite(folder / "store"), Bus(), pytest.fail)
         self.store.listen(ForWorker, lambda _: None)
-        self.followers, self.workforce = Followers(self.store), Workforce(self.engine, 1000)
-        self.deadlines = deadlines.Deadlines(self.store, self.engine, self.workforce, self.home, 0)
+        self.followers, self.registry = Followers(self.store), WorkerRegistry(self.lifecycle, 1000)
+        self.deadlines = deadlines.Deadlines(self.store, self.lifecycle, self.registry, self.home, 0)
 
     def submit(self):
         task = Task("t", "in", "owner", "context", "echo", 1, 1)
         message = a2a.Message("m", "ROLE_USER", [a2a.Part("hi")])
-        self.store.write(lambda tx: self.engine.submit(tx, task, message))
+        self.store.write(lambda tx: self.lifecycle.submit(tx, task, message))
 
     def attach(self, **options):
         offer = worker.Offer(1, "w", "label", "1", [worker.Preset("echo", publish=False, **options)])
-        self.store.write(lambda tx: self.workforce.attach(tx, offer, "hub", "link"))
+        self.store.write(lambda tx: self.registry.attach(tx, offer, "hub", "link"))
 
     def detach(self, hung_up=False):
-        self.store.write(lambda tx: self.workforce.detach(tx, "w", "link", hung_up))
+        self.store.write(lambda tx: self.registry.detach(tx, "w", "link", hung_up))
 
     def after(self, seconds):
         """The task's phase or error, once so much time has passed."""

@@ -4,7 +4,7 @@ import gc
 import weakref
 
 from meshgate.errors import InvalidParams
-from meshgate.web.endpoints import Endpoints
+from meshgate.web.a2a.endpoints import Endpoints
 
 
 class Body:

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from meshgate.errors import InvalidParams
-from meshgate.gateway import hooks
+from meshgate.gateway.webhooks.configs import checked, may_dial
 from meshgate.networks import networks
 from meshgate.wire.a2a import PushConfig
 from tests.gateway.caller import AGENTS, Caller, counted, publish, refused, state, states, streamed, text
@@ -194,15 +194,15 @@ NOT_PUBLIC = """
 
 @pytest.mark.parametrize("address", NOT_PUBLIC.split())
 def test_what_is_not_public_may_not_be_dialled(address):
-    assert not hooks.may_dial(address, "", [])
-    assert not hooks.may_dial(address, "10.9.9.9", networks(["10.8.0.0/16"]))
+    assert not may_dial(address, "", [])
+    assert not may_dial(address, "10.9.9.9", networks(["10.8.0.0/16"]))
 
 
 def test_public_addresses_the_callers_own_and_the_listed_networks_may():
     for public in ("11.0.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"):
-        assert hooks.may_dial(public, "", [])
-    assert hooks.may_dial("::ffff:10.1.2.3", "10.1.2.3", [])
-    assert hooks.may_dial("10.1.2.3", "", networks(["10.1.0.0/16"]))
+        assert may_dial(public, "", [])
+    assert may_dial("::ffff:10.1.2.3", "10.1.2.3", [])
+    assert may_dial("10.1.2.3", "", networks(["10.1.0.0/16"]))
 
 
 def test_a_name_is_judged_by_its_addresses_each_time(monkeypatch):
@@ -215,9 +215,9 @@ def test_a_name_is_judged_by_its_addresses_each_time(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     config = PushConfig("http://hook.invalid/")
-    assert hooks.checked(config, "1.0", "127.0.0.2", []).url == config.url, "it may resolve later"
+    assert checked(config, "1.0", "127.0.0.2", []).url == config.url, "it may resolve later"
     found.append("127.0.0.3")
     with pytest.raises(InvalidParams):
-        hooks.checked(config, "1.0", "127.0.0.2", [])
+        checked(config, "1.0", "127.0.0.2", [])
     found.append("127.0.0.2")
-    assert hooks.addresses("hook.invalid", "127.0.0.2", []) == ["127.0.0.2"]
+    assert configs.addresses("hook.invalid", "127.0.0.2", []) == ["127.0.0.2"]

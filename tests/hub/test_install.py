@@ -24,7 +24,7 @@ def test_the_wheel_serves_an_agent(tmp_path, start_hub):
     [wheel] = tmp_path.glob("meshgate-*.whl")
     expected = {
         f"meshgate/{path.relative_to(source / base)}"
-        for folder, base in (("a2a", "a2a/meshgate"), ("storage", "."), ("templates", "."))
+        for folder, base in (("a2a/meshgate", "a2a/meshgate"), ("storage", "."), ("templates", "."))
         for path in (source / folder).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }

@@ -8,7 +8,7 @@ import pytest
 from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Ping, Pong, TextMessage
 
-from meshgate import link
+from meshgate.ws import link
 
 
 class Peer:

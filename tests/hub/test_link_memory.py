@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from websockets.frames import Frame, Opcode
 
-from meshgate import link
+from meshgate.ws import link
 from tests.support.hubs import until
 
 SIZE = 2 << 20

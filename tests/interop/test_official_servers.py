@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from meshgate import File, RemoteAgent, TaskFailed
-from meshgate.client import bindings
+from meshgate.client.a2a import bindings
 from meshgate.errors import RemoteError, RemoteTimeout
 from meshgate.wire import a2a, states
 from meshgate.wire.text import new_id

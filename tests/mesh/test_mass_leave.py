@@ -5,9 +5,9 @@ import pytest
 from meshgate.mesh.draft import Draft, compose
 from meshgate.mesh.exchange import Exchange
 from meshgate.storage import notices
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.sqlite import Sqlite
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.rows import Delivery, Presence, Project
-from meshgate.storage.sqlite import Sqlite
 from meshgate.storage.store import Store
 
 

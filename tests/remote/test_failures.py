@@ -9,7 +9,7 @@ import time
 import pytest
 
 from meshgate import RemoteAgent
-from meshgate.client.request import MAX_ANSWER_BYTES
+from meshgate.client.a2a.request import MAX_ANSWER_BYTES
 from meshgate.errors import OutcomeUnknown, RemoteError, RemoteTimeout
 from tests.remote.fake import (
     CARD,

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshgate import TaskFailed
-from meshgate.client.stream import Stream
+from meshgate.client.a2a.stream import Stream
 from meshgate.errors import RemoteError, RemoteTimeout
 from meshgate.wire import a2a, protojson
 from tests.remote.fake import (

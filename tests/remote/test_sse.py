@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshgate.client.sse import read_events
+from meshgate.client.a2a.sse import read_events
 
 CASES = [
     (b"data: a\n\n", [(b"a", b"")]),

@@ -2,8 +2,8 @@ import pytest
 
 from meshgate.home import Home
 from meshgate.settings import Settings
-from meshgate.storage.backend import open_backend
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.base import open_backend
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.store import Store
 
 

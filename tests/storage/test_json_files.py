@@ -7,7 +7,7 @@ import gevent
 import pytest
 
 from meshgate.errors import SetupError, Unavailable
-from meshgate.storage import jsonfiles
+from meshgate.storage.backends import jsonfiles
 from meshgate.storage.rows import Project
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshgate.storage.rows import Repeat
+from meshgate.storage.rows import IdempotencyKey
 
 
 @pytest.fixture(scope="module")
@@ -12,7 +12,7 @@ def new_storage(postgres):
 
 def test_a_lookup_that_was_prepared_on_a_small_table_uses_its_index(reopen):
     store, keys = reopen(), [f"key{number}" for number in range(8)]
-    store.write(lambda tx: [tx.put(Repeat(key, "task", 0, 0)) for key in keys])
+    store.write(lambda tx: [tx.put(IdempotencyKey(key, "task", 0, 0)) for key in keys])
     store.backend.writer.execute("ANALYZE repeat")
 
     def scans():
@@ -22,7 +22,7 @@ def test_a_lookup_that_was_prepared_on_a_small_table_uses_its_index(reopen):
     def look_up(tx):
         before = scans()
         for _ in range(20):
-            tx.prefetch(Repeat, keys)
+            tx.prefetch(IdempotencyKey, keys)
         return scans() - before
 
     assert store.write(look_up) == 0
@@ -31,5 +31,5 @@ def test_a_lookup_that_was_prepared_on_a_small_table_uses_its_index(reopen):
 def test_a_write_that_changes_nothing_keeps_the_prepared_statements(reopen):
     store = reopen()
     for _ in range(20):
-        store.write(lambda tx: tx.get(Repeat, "missing"))
+        store.write(lambda tx: tx.get(IdempotencyKey, "missing"))
     assert store.backend.writer.execute("SELECT count(*) FROM pg_prepared_statements").fetchone()[0]

@@ -18,7 +18,7 @@ def fill(tx):
         name = str(number)
         tx.put(rows.Task(name, "in", "owner", name, "preset", 0, number, states.COMPLETED, seq=1))
         tx.put(rows.Event(name, 1, 0, "status", 0, DATED))
-        tx.put(rows.Repeat(name, name, 0, 0))
+        tx.put(rows.IdempotencyKey(name, name, 0, 0))
         tx.put(rows.Message("p", number, "ann", 0, False, "", "", DATED))
         tx.put(rows.Delivery("p", number, "ann", "", False, False, [name], {}))
 

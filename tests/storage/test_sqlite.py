@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from meshgate.errors import SetupError
-from meshgate.storage import sqlite
+from meshgate.storage.backends import sqlite
 from meshgate.storage.rows import Project, Task
 from tests.storage.conftest import Opener
 from tests.storage.test_store import task

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meshgate.errors import Conflict, SetupError
-from meshgate.storage import lines
+from meshgate.storage.backends import lines
 from meshgate.storage.changes import Change
 from meshgate.storage.notices import Woken
 from meshgate.storage.rows import Event, Member, Project, Setting, Task

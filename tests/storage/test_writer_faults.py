@@ -6,9 +6,9 @@ import gevent
 import pytest
 
 from meshgate.errors import BadRequest, Conflict, Unavailable
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.sqlite import Sqlite
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.rows import Project, Task
-from meshgate.storage.sqlite import Sqlite
 from meshgate.storage.store import Store
 from tests.storage.conftest import Opener
 from tests.storage.test_store import task, together

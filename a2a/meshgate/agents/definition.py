@@ -116,7 +116,7 @@ def _wrapped(function: F) -> F:
 
 def _caller() -> FrameType:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("meshgate.agents."):
         frame = frame.f_back
     return frame
 

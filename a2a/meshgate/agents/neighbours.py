@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from meshgate.agents.run import Run
+from meshgate.agents.runtime.run import Run
 from meshgate.agents.trace import traced
-from meshgate.client.attachments import AttachmentFolder, packed
 from meshgate.client.files import File, FileLike
-from meshgate.client.mesh_tools import mesh_tools
-from meshgate.client.received import Received
+from meshgate.client.mesh.attachments import AttachmentFolder, packed
+from meshgate.client.mesh.received import Received
+from meshgate.client.mesh.tools import mesh_tools
 from meshgate.client.tools import Tool, remote_tool
 from meshgate.errors import BadRequest, NotFound, Timeout
 from meshgate.wire import mesh

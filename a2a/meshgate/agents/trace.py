@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from meshgate.agents.run import Run
+from meshgate.agents.runtime.run import Run
 from meshgate.client.tools import Tool
 from meshgate.wire import states
 from meshgate.wire.text import iso, new_id, now_us, printable

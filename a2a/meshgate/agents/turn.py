@@ -9,8 +9,8 @@ import msgspec
 from msgspec import UNSET
 
 from meshgate.agents.results import to_text
-from meshgate.agents.run import Run
-from meshgate.agents.sessions import Session
+from meshgate.agents.runtime.run import Run
+from meshgate.agents.runtime.sessions import Session
 from meshgate.client.files import File, FileLike
 from meshgate.wire.a2a import Message, Part, text_of
 from meshgate.wire.content import distinct_names
@@ -19,7 +19,7 @@ from meshgate.wire.worker import GetHistory, Progress
 
 if TYPE_CHECKING:
     from meshgate.agents.neighbours import Neighbours
-    from meshgate.client.received import Received
+    from meshgate.client.mesh.received import Received
     from meshgate.client.tools import Tool
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import click
 
-from meshgate.client.http import HubApi
+from meshgate.client.http.hub_api import HubApi
 
 
 def hub_api(url: str | None, home: str | None) -> HubApi:

@@ -13,8 +13,8 @@ MODULES = {
     "serve": ("serve",),
     "worker": ("worker",),
     "call": ("call",),
-    "mesh": ("hub", "project", "connect", "send", "peers", "history"),
-    "gateway": (
+    "mesh.commands": ("hub", "project", "connect", "send", "peers", "history"),
+    "operate.gateway": (
         "status",
         "presets",
         "workers",
@@ -30,10 +30,10 @@ MODULES = {
         "audit",
         "update",
     ),
-    "tokens": ("token",),
-    "mcp": ("mcp",),
-    "operate": ("panel", "doctor", "completion"),
-    "data": ("backup", "restore", "prune"),
+    "operate.tokens": ("token",),
+    "mcp.command": ("mcp",),
+    "operate.tools": ("panel", "doctor", "completion"),
+    "operate.data": ("backup", "restore", "prune"),
 }
 _MODULE_OF = {command: module for module, commands in MODULES.items() for command in commands}
 

@@ -11,9 +11,9 @@ from typing import Any, Self, TextIO
 import click
 
 from meshgate.cli.main import MODULES, Commands
-from meshgate.cli.transcript import columns, say
+from meshgate.cli.mesh.transcript import columns, say
 from meshgate.client.hub import Hub
-from meshgate.client.member import Member
+from meshgate.client.mesh.member import Member
 from meshgate.errors import MeshgateError
 from meshgate.wire.text import printable
 

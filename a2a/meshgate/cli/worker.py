@@ -27,8 +27,9 @@ def worker(agents: tuple[str, ...], drain: float | None, hub_url: str | None, ho
     `meshgate token create NAME --worker` in MESHGATE_TOKEN.
     """
     from meshgate import settings
-    from meshgate.agents import loader, process
-    from meshgate.client.http import HubApi
+    from meshgate.agents import loader
+    from meshgate.agents.supervision import process
+    from meshgate.client.http.hub_api import HubApi
 
     if drain is not None and math.isnan(drain):
         raise click.BadParameter("Give a number of seconds.", param_hint="--drain")

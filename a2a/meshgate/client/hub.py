@@ -9,15 +9,15 @@ from urllib.parse import quote
 import msgspec
 
 from meshgate import errors
-from meshgate.client.http import ANSWER_SECONDS, HubApi
-from meshgate.client.remembered import Place, Remembered
+from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi
+from meshgate.client.mesh.remembered import Place, Remembered
 from meshgate.errors import HubUnreachable
 from meshgate.wire import mesh
 
 if TYPE_CHECKING:
-    from meshgate.client.member import Member
-    from meshgate.client.presence import PresenceChange
-    from meshgate.client.received import Received
+    from meshgate.client.mesh.member import Member
+    from meshgate.client.mesh.presence import PresenceChange
+    from meshgate.client.mesh.received import Received
     from meshgate.client.tools import Tool
 
 DEFAULT_PROJECT = "main"
@@ -78,7 +78,7 @@ class Hub:
         With `on_message` or `acknowledge="taken"`, senders hear `delivered` once the program has had it.
         Without `wait` it connects in the background, even to a hub that is not up yet.
         """
-        from meshgate.client.member import Member
+        from meshgate.client.mesh.member import Member
 
         agent_id = remember if isinstance(remember, str) else ""
         remembered = Remembered(self.api, agent_id) if remember else None

@@ -6,8 +6,8 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from meshgate.client.a2a.result import Result
 from meshgate.client.files import File, FileLike
-from meshgate.client.result import Result
 from meshgate.errors import BadRequest, Canceled, MeshgateError
 from meshgate.wire import json
 from meshgate.wire.a2a import Id, Part

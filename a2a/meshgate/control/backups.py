@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import gevent
 
-from meshgate.control.action import Context
+from meshgate.control.actions.base import Context
 from meshgate.control.core import Core
 from meshgate.errors import Unavailable
 from meshgate.storage import backup

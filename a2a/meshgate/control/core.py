@@ -9,15 +9,15 @@ from typing import NoReturn
 import gevent
 
 from meshgate.errors import Unavailable
-from meshgate.gateway import credentials
+from meshgate.gateway.catalog import credentials
 from meshgate.gateway.service import Gateway
 from meshgate.home import Home
 from meshgate.mesh.service import Mesh
 from meshgate.settings import Settings
-from meshgate.storage.backend import open_backend
-from meshgate.storage.bus import Bus
+from meshgate.storage.backends.base import open_backend
 from meshgate.storage.chores import repeat
-from meshgate.storage.cluster import Cluster
+from meshgate.storage.cluster.bus import Bus
+from meshgate.storage.cluster.hubs import Cluster
 from meshgate.storage.rows import Token
 from meshgate.storage.store import Store
 
@@ -52,7 +52,7 @@ class Core:
 def _bus(settings: Settings) -> Bus:
     if not settings.redis_url:
         return Bus()
-    from meshgate.storage.redisbus import RedisBus
+    from meshgate.storage.cluster.redisbus import RedisBus
 
     return RedisBus(settings.redis_url)
 

@@ -11,7 +11,7 @@ import msgspec
 
 from meshgate.control.core import Core
 from meshgate.errors import Unavailable
-from meshgate.gateway.credentials import digest
+from meshgate.gateway.catalog.credentials import digest
 from meshgate.storage.rows import SIGN_IN_PREFIX, Setting, Token
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import now_us

@@ -7,7 +7,7 @@ import time
 
 from meshgate import __version__
 from meshgate.control import releases
-from meshgate.control.views import View
+from meshgate.control.views.catalog import View
 from meshgate.wire.text import iso, now_us
 
 KEEP_SECONDS = 6 * 3600

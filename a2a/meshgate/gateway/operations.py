@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from meshgate.errors import InvalidParams, TaskNotFound, UnsupportedOperation
-from meshgate.gateway import cards, hooks, listing, log
-from meshgate.gateway.engine import Engine
-from meshgate.gateway.follow import Follower, Followers
-from meshgate.gateway.intake import STRANGERS, Call, Intake
+from meshgate.gateway.catalog import cards
 from meshgate.gateway.stats import Stats
+from meshgate.gateway.tasks import event_log, listing
+from meshgate.gateway.tasks.follow import Follower, Followers
+from meshgate.gateway.tasks.intake import STRANGERS, Call, Intake
+from meshgate.gateway.tasks.lifecycle import Lifecycle
+from meshgate.gateway.webhooks import configs
 from meshgate.networks import networks
 from meshgate.settings import Settings
 from meshgate.storage.rows import Hook, Task
@@ -33,9 +35,9 @@ _DEFAULTS = a2a.SendConfiguration()
 
 class Operations:
     def __init__(
-        self, store: Store, engine: Engine, followers: Followers, stats: Stats, settings: Settings
+        self, store: Store, lifecycle: Lifecycle, followers: Followers, stats: Stats, settings: Settings
     ) -> None:
-        self._store, self._engine, self._followers, self._stats = store, engine, followers, stats
+        self._store, self._lifecycle, self._followers, self._stats = store, lifecycle, followers, stats
         self._quota = settings.max_concurrent_tasks
         self._webhook_networks = networks(settings.webhook_networks)
         self.by_name: dict[str, Callable[[Call, Any], Any]] = {
@@ -64,7 +66,7 @@ class Operations:
         options = request.configuration or _DEFAULTS
         with self._submitted(call, request, eager=False) as (follower, task):
             waits = task.active and not options.return_immediately
-            folded = self._until_settled(follower, task) if waits else log.load(self._store, task)
+            folded = self._until_settled(follower, task) if waits else event_log.load(self._store, task)
         return folded.task(options.history_length)
 
     def stream(self, call: Call, request: a2a.SendMessageRequest) -> Stream:
@@ -81,14 +83,14 @@ class Operations:
             yield from self._relay(follower, task, seen, None, artifacts=not call.last_event_id)
 
     def get(self, call: Call, request: a2a.TaskRequest) -> a2a.Task:
-        return log.load(self._store, self._owned(call, request.id)).task(request.history_length)
+        return event_log.load(self._store, self._owned(call, request.id)).task(request.history_length)
 
     def cancel(self, call: Call, request: a2a.TaskRequest) -> a2a.Task:
         _require(request.id, "id")
         task = self._store.write(
-            lambda tx: self._engine.cancel(tx, call.owns(tx.get(Task, request.id), request.id))
+            lambda tx: self._lifecycle.cancel(tx, call.owns(tx.get(Task, request.id), request.id))
         )
-        return log.load(self._store, task).task()
+        return event_log.load(self._store, task).task()
 
     def list_tasks(self, call: Call, request: a2a.ListTasksRequest) -> a2a.ListTasksResponse:
         where: dict[str, Any] = {"inbound": call.inbound.id, "owner": call.owner}
@@ -109,7 +111,7 @@ class Operations:
         for row in rows[: request.page_size]:
             if size > MAX_PAGE_BYTES:
                 break
-            task = log.load(self._store, row, artifacts=request.include_artifacts).task(
+            task = event_log.load(self._store, row, artifacts=request.include_artifacts).task(
                 request.history_length
             )
             task.artifacts = task.artifacts or ([] if request.include_artifacts else None)
@@ -120,13 +122,13 @@ class Operations:
 
     def create_hook(self, call: Call, config: a2a.PushConfig) -> a2a.PushConfig:
         self._owned(call, config.task_id, "taskId")
-        hook = hooks.checked(config, call.version, call.address, self._webhook_networks)
+        hook = configs.checked(config, call.version, call.address, self._webhook_networks)
 
         def write(tx: Tx) -> Hook:
-            tx.put(hooks.add(tx, call.owns(tx.get(Task, config.task_id), config.task_id), hook))
+            tx.put(configs.add(tx, call.owns(tx.get(Task, config.task_id), config.task_id), hook))
             return tx.need(Hook, (config.task_id, hook.id))
 
-        return hooks.shown(self._store.write(write))
+        return configs.shown(self._store.write(write))
 
     def get_hook(self, call: Call, request: a2a.PushConfigRequest) -> a2a.PushConfig:
         self._owned(call, request.task_id, "taskId")
@@ -134,7 +136,7 @@ class Operations:
         hook = self._store.read(lambda db: db.get(Hook, (request.task_id, request.id)))
         if hook is None:
             raise TaskNotFound(f"The task has no push configuration {quoted(request.id)}.")
-        return hooks.shown(hook)
+        return configs.shown(hook)
 
     def list_hooks(self, call: Call, request: a2a.ListPushConfigsRequest) -> a2a.ListPushConfigsResponse:
         self._owned(call, request.task_id, "taskId")
@@ -142,7 +144,9 @@ class Operations:
             lambda db: db.find(Hook, task=request.task_id, id__gt=request.page_token, order="id")
         )
         page = rest[: request.page_size or None]
-        return a2a.ListPushConfigsResponse(list(map(hooks.shown, page)), page[-1].id if page != rest else "")
+        return a2a.ListPushConfigsResponse(
+            list(map(configs.shown, page)), page[-1].id if page != rest else ""
+        )
 
     def delete_hook(self, call: Call, request: a2a.PushConfigRequest) -> a2a.Empty:
         self._owned(call, request.task_id, "taskId")
@@ -156,13 +160,13 @@ class Operations:
         return a2a.Empty()
 
     def _owned(self, call: Call, task_id: str, field: str = "id") -> Task:
-        return call.owns(log.committed(self._store, _require(task_id, field)), task_id)
+        return call.owns(event_log.committed(self._store, _require(task_id, field)), task_id)
 
     def _intake(self, call: Call, request: a2a.SendMessageRequest) -> Intake:
         config = request.configuration and request.configuration.task_push_notification_config
         field = "configuration.taskPushNotificationConfig."
         hook = (
-            hooks.checked(config, call.version, call.address, self._webhook_networks, field)
+            configs.checked(config, call.version, call.address, self._webhook_networks, field)
             if config
             else None
         )
@@ -175,19 +179,19 @@ class Operations:
         """The message's task, or for a repeat the first one's, followed from before its row was read."""
         intake = self._intake(call, request)
         with self._followers.follow(intake.task_id, eager=eager) as follower:
-            task, fresh = self._store.write(partial(intake.write, self._engine, self._quota), intake.needs)
+            task, fresh = self._store.write(partial(intake.write, self._lifecycle, self._quota), intake.needs)
             if fresh:
                 yield follower, task
                 return
         with self._followers.follow(task.id, eager=eager) as follower:
-            yield follower, log.committed(self._store, task.id)
+            yield follower, event_log.committed(self._store, task.id)
 
     def _until_settled(self, follower: Follower, task: Task) -> Fold:
         folded = Fold()
         follower.know(task.seq)  # so what is stored already is folded while the agent runs
         while True:
             for event in follower.take():
-                log.fold((event,), folded)
+                event_log.fold((event,), folded)
                 if event.kind == "settled" and event.seq > task.input:
                     return folded
 
@@ -200,13 +204,13 @@ class Operations:
             or answer.status.state != states.COMPLETED
         ):
             return False
-        return log.committed(self._store, answer.id).reply
+        return event_log.committed(self._store, answer.id).reply
 
     def _relay(
         self, follower: Follower, task: Task, seen: int, history_length: int | None, artifacts: bool = True
     ) -> Stream:
         """The task as it stood at the event `seen`, then what followed, until it next settles."""
-        first = log.load(self._store, task, through=seen, artifacts=artifacts).task(history_length)
+        first = event_log.load(self._store, task, through=seen, artifacts=artifacts).task(history_length)
         follower.after = seen
         follower.know(task.seq)
         streams = self._stats.streams

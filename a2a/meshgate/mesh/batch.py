@@ -4,12 +4,11 @@ import logging
 from collections import defaultdict
 from functools import partial
 
-from meshgate import link
 from meshgate.errors import MessageRejected, Refused, Unavailable
 from meshgate.mesh import frames
 from meshgate.mesh.draft import Draft
 from meshgate.mesh.exchange import Accepted
-from meshgate.mesh.history import spelt
+from meshgate.mesh.history import serialised
 from meshgate.mesh.outlet import Outlet
 from meshgate.mesh.service import Mesh
 from meshgate.storage.rows import Presence
@@ -17,6 +16,7 @@ from meshgate.storage.transaction import Tx
 from meshgate.storage.window import Window
 from meshgate.wire import mesh
 from meshgate.wire.json import encode
+from meshgate.ws import link
 
 MAX_MESSAGES = 128
 
@@ -66,7 +66,7 @@ class Batch:
         if isinstance(result, Refused):
             return encode(frames.error(result, draft.send.request_id))
         message, recipients = result
-        fields = encode(draft.send.request_id), spelt(message, self._outlet.auto), encode(recipients)
+        fields = encode(draft.send.request_id), serialised(message, self._outlet.auto), encode(recipients)
         return b'{"type":"accepted","requestId":%b,"message":%b,"recipients":%b}' % fields
 
     def _reply(self, replies: list[bytes]) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from meshgate import link
 from meshgate.errors import ClaimRejected, InvalidFrame, Refused, Unavailable
 from meshgate.mesh import frames
 from meshgate.mesh.batch import Batch
@@ -18,6 +17,7 @@ from meshgate.storage.window import Window
 from meshgate.wire import mesh
 from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, quoted
+from meshgate.ws import link
 
 _FATAL_TO_HELLO = ("claim_rejected", "protocol_mismatch")
 
@@ -48,7 +48,7 @@ class Conversation:
             if me := self._me:
                 self._mesh.switchboard.unplug(me)
                 with suppress(Unavailable):
-                    self._mesh.store.insist(lambda tx: self._mesh.exchange.leave(tx, me, reason))
+                    self._mesh.store.write_with_retries(lambda tx: self._mesh.exchange.leave(tx, me, reason))
 
     def _take(self, received: list[str | bytes]) -> None:
         batch = None

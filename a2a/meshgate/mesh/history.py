@@ -6,7 +6,7 @@ from meshgate.errors import BadRequest, NotFound
 from meshgate.mesh import projects
 from meshgate.mesh.draft import searchable
 from meshgate.mesh.run import peer
-from meshgate.storage.connection import Connection
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.rows import Delivery, Member, Message, Presence
 from meshgate.storage.store import Store
 from meshgate.wire import mesh
@@ -59,7 +59,7 @@ def page(
     return store.scan(query) if text else store.read(query)
 
 
-def spelt(message: Message, with_auto: bool) -> bytes:
+def serialised(message: Message, with_auto: bool) -> bytes:
     """The message in JSON. Only those who asked for the feature `auto` see its fields."""
     body = bytes(message.body)
     return (

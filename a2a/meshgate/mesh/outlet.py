@@ -8,11 +8,11 @@ from typing import NamedTuple
 import gevent
 from gevent.event import Event
 
-from meshgate import link
 from meshgate.errors import Unavailable
-from meshgate.mesh.history import spelt
+from meshgate.mesh.history import serialised
 from meshgate.storage.rows import Delivery, Mail, Message
 from meshgate.storage.store import Store
+from meshgate.ws import link
 
 MAX_UNACKNOWLEDGED = 20_000
 MAIL_WINDOW = 1000
@@ -54,7 +54,7 @@ class Outlet:
 
     def parcel(self, ids: list[str], messages: list[Message], mail: bool) -> Parcel:
         end = b',"queued":true}' if mail and self.mailbox else b"}"
-        frames = [b'{"type":"message","message":%b%b' % (spelt(one, self.auto), end) for one in messages]
+        frames = [b'{"type":"message","message":%b%b' % (serialised(one, self.auto), end) for one in messages]
         first, sizes = messages[0].sequence, [one.size for one in messages]
         offered = {ids[place]: (first, place, size) for place, size in enumerate(sizes)}
         return Parcel(frames, offered, sum(sizes))

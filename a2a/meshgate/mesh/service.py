@@ -6,7 +6,7 @@ from meshgate.mesh.draft import Draft, compose
 from meshgate.mesh.exchange import Exchange, opened
 from meshgate.mesh.switchboard import Switchboard
 from meshgate.settings import Settings
-from meshgate.storage.cluster import Cluster
+from meshgate.storage.cluster.hubs import Cluster
 from meshgate.storage.rows import Mail, Presence
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx

@@ -10,7 +10,7 @@ from meshgate import __version__
 from meshgate.control import signins
 from meshgate.control.core import Core
 from meshgate.errors import Unavailable
-from meshgate.gateway import cards, credentials
+from meshgate.gateway.catalog import cards, credentials
 from meshgate.storage.rows import Inbound
 
 _CURL = (

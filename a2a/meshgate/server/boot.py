@@ -59,7 +59,7 @@ def _start(worker: Any) -> "App":
     from meshgate.control.core import Core
     from meshgate.web.app import App
 
-    with _Reassuring(worker):
+    with _Heartbeat(worker):
         app = App(Core(home, chosen), access_log=worker.log.access_log_enabled)
     url = _local_url(worker)
     home.announce(url, worker.ppid)
@@ -102,7 +102,7 @@ class _Formatter(logging.Formatter):
         return printable(super().format(record))
 
 
-class _Reassuring:
+class _Heartbeat:
     """Keeps gunicorn from killing a hub that takes long to open its store."""
 
     def __init__(self, worker: Any) -> None:

@@ -9,13 +9,13 @@ from gevent.event import Event
 from gunicorn.workers.base_async import ALREADY_HANDLED
 
 from meshgate.control.core import Core
-from meshgate.gateway import cards, inbounds
+from meshgate.gateway.catalog import cards, inbounds
 from meshgate.storage.chores import repeat
 from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
-from meshgate.web.access import Access
-from meshgate.web.endpoints import Endpoints
-from meshgate.web.origins import Environ
+from meshgate.web.a2a.endpoints import Endpoints
+from meshgate.web.access.origins import Environ
+from meshgate.web.access.rules import Access
 from meshgate.web.sockets import OpenSockets
 from meshgate.web.surfaces import create_flask
 

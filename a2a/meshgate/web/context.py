@@ -8,7 +8,7 @@ from flask import Response, current_app, request
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
 from meshgate.web import bodies
-from meshgate.web.access import Access, Caller
+from meshgate.web.access.rules import Access, Caller
 from meshgate.wire.json import encode
 from meshgate.wire.protojson import explain
 

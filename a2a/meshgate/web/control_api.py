@@ -2,7 +2,9 @@
 
 from flask import Blueprint, Response, request
 
-from meshgate.control import actions, backups, reads
+from meshgate.control import backups
+from meshgate.control.actions import registry
+from meshgate.control.views import reads
 from meshgate.errors import NotFound
 from meshgate.web import bodies
 from meshgate.web.context import access, caller, core, json
@@ -40,5 +42,7 @@ def backup() -> Response:
 def act() -> Response:
     origin = caller().origin
     return json(
-        actions.act(core(), bodies.read_json(request.environ, MAX_BODY_BYTES), origin.source, origin.base_url)
+        registry.act(
+            core(), bodies.read_json(request.environ, MAX_BODY_BYTES), origin.source, origin.base_url
+        )
     )

@@ -51,7 +51,7 @@ def messages() -> Response:
         text=query.get("q"),
     )
     with_auto = "auto" in query.get("features", "").split(",")
-    return json({"messages": [msgspec.Raw(history.spelt(message, with_auto)) for message in page]})
+    return json({"messages": [msgspec.Raw(history.serialised(message, with_auto)) for message in page]})
 
 
 @blueprint.get("/v1/peers")

@@ -11,6 +11,6 @@ blueprint = Blueprint("metrics", __name__)
 def metrics() -> Response:
     access().scoped(caller(), "metrics")
 
-    from meshgate.control import exposition  # a hub that nobody scrapes never loads prometheus_client
+    from meshgate.control.views import exposition  # a hub that nobody scrapes never loads prometheus_client
 
     return Response(exposition.render(core()), content_type=exposition.CONTENT_TYPE)

@@ -11,15 +11,15 @@ from gevent.hub import Waiter
 from simple_websocket import Server
 from wsproto.utilities import RemoteProtocolError
 
-from meshgate import link
 from meshgate.errors import BadRequest
-from meshgate.gateway.worker_links import WorkerConversation
+from meshgate.gateway.executors.worker_sockets import WorkerConversation
 from meshgate.mesh.conversation import Conversation
 from meshgate.storage.rows import Token
-from meshgate.web.access import Access
+from meshgate.web.a2a.endpoints import internal
+from meshgate.web.access.rules import Access
 from meshgate.web.context import access, caller, core, json
-from meshgate.web.endpoints import internal
 from meshgate.wire import mesh
+from meshgate.ws import link
 
 _READ, _WRITE = 1, 2  # the events of a gevent watcher
 

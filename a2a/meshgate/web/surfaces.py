@@ -6,13 +6,15 @@ from typing import Any
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
-from meshgate import link
 from meshgate.control.core import Core
 from meshgate.errors import DeliveryFailed, Refused, RemoteError
-from meshgate.web import control_api, discovery, mesh_api, metrics, panel, sockets, tools_api
-from meshgate.web.access import Access
+from meshgate.web import control_api, mesh_api, metrics, sockets, tools_api
+from meshgate.web.a2a import discovery
+from meshgate.web.a2a.endpoints import internal, refusal_headers
+from meshgate.web.access.rules import Access
 from meshgate.web.context import json
-from meshgate.web.endpoints import internal, refusal_headers
+from meshgate.web.panel import setup
+from meshgate.ws import link
 
 
 def create_flask(core: Core, access: Access, open_sockets: sockets.OpenSockets) -> Flask:
@@ -21,7 +23,7 @@ def create_flask(core: Core, access: Access, open_sockets: sockets.OpenSockets) 
     app.config["SOCK_SERVER_OPTIONS"] = {"thread_class": link.NoThread, "event_class": object}
     for surface in (discovery, sockets, mesh_api, tools_api, control_api, metrics):
         app.register_blueprint(surface.blueprint)
-    panel.install(app, core)
+    setup.install(app, core)
     app.register_error_handler(Exception, _failed)
     return app
 

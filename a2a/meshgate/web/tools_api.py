@@ -8,8 +8,8 @@ from typing import Any
 from flask import Blueprint, Response, request
 
 from meshgate.errors import Canceled
-from meshgate.gateway import outbounds
-from meshgate.gateway.racing import race
+from meshgate.gateway.cancellation import run_cancellable
+from meshgate.gateway.catalog import outbounds
 from meshgate.web.context import access, body, caller, core, json
 from meshgate.wire import mesh, worker
 from meshgate.wire.tools import ToolList, ToolRequest
@@ -31,7 +31,7 @@ def call(name: str) -> Response:
     asked = body(ToolRequest, core().settings.max_body_bytes)
     conversation = asked.conversation and f"{who.token.id} {asked.conversation}"
     work = partial(core().gateway.remotes.call_tool, name, asked, conversation, preset=_preset())
-    return json(race(work, partial(_watch, request.environ["gunicorn.socket"])))
+    return json(run_cancellable(work, partial(_watch, request.environ["gunicorn.socket"])))
 
 
 @blueprint.post("/v1/worker/call")

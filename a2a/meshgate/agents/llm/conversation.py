@@ -1,0 +1,114 @@
+"""A turn, and those before it, as the messages of the Chat Completions API."""
+
+import base64
+import json
+from itertools import pairwise
+from typing import Any
+
+from meshgate.agents.turn import Said, Turn, as_text
+from meshgate.client.files import File
+from meshgate.client.mesh.received import Received
+from meshgate.wire import mesh
+
+MAX_EXCHANGES = 50
+MAX_IMAGE_BYTES = 16 << 20  # of earlier exchanges
+MAX_TEXT_FILE_BYTES = 100_000
+
+_KEY = "meshgate.conversation"
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_TEXTS = ("text/", "application/json", "application/xml", "application/yaml")
+
+Chat = dict[str, Any]
+Exchange = list[Chat]  # a user's message, and all that followed from it
+
+
+def recall(turn: Turn, characters: int) -> list[Exchange]:
+    """From the session, which has images and tool calls too; or, once that has closed, from storage."""
+    if not characters:
+        return []
+    return turn.session[_KEY] if _KEY in turn.session else _newest(_exchanges(turn.history), characters)
+
+
+def remember(turn: Turn, exchanges: list[Exchange], characters: int) -> None:
+    if characters:
+        turn.session[_KEY] = _newest(exchanges, characters)
+
+
+def opening(turn: Turn) -> Chat:
+    if turn.on_mesh:
+        return from_mesh([_as_received(turn)])
+    return _user([as_text(turn.text, turn.data)], turn.files)
+
+
+def from_mesh(messages: list[Received]) -> Chat:
+    return _user([one.envelope() for one in messages], [file for one in messages for file in one.files])
+
+
+def _user(texts: list[str], files: list[File]) -> Chat:
+    images = [file for file in files if file.path and file.media_type in _IMAGES]
+    text = "\n".join(filter(None, [*texts, *[_described(file) for file in files if file not in images]]))
+    if not images:
+        return {"role": "user", "content": text}
+    return {"role": "user", "content": [{"type": "text", "text": text}] * bool(text) + [*map(_image, images)]}
+
+
+def _image(file: File) -> Chat:
+    url = f"data:{file.media_type};base64,{base64.b64encode(file.content).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _described(file: File) -> str:
+    """One line of JSON. A link is only mentioned, so the model's server does not fetch it."""
+    about: Chat = {"file": file.name, "mediaType": file.media_type}
+    if not file.path:
+        about["url"] = file.url
+    elif file.media_type.startswith(_TEXTS) and file.path.stat().st_size <= MAX_TEXT_FILE_BYTES:
+        about["content"] = file.content.decode(errors="replace")
+    else:
+        about["size"] = file.path.stat().st_size
+    return json.dumps(about, ensure_ascii=False)
+
+
+def _as_received(turn: Turn) -> Received:
+    about = turn.metadata
+    target = mesh.Target("project") if about.get("broadcast") else mesh.Target("agent", turn.agent_name)
+    sizes = [mesh.Attachment(file.name, mesh.Payload("", "", len(file.content))) for file in turn.files]
+    message = mesh.Message(
+        *(turn.message_id, about["ref"], about["project"], 0, mesh.Peer(turn.sender, ""), target),
+        *(mesh.Payload("", "", 0), tuple(sizes), about["createdAt"], about.get("replyTo")),
+    )
+    return Received(turn.text, message, turn.files)
+
+
+def _exchanges(history: list[Said]) -> list[Exchange]:
+    """Only what was answered, since many models want the roles to alternate."""
+    return [
+        [_plain("user", before), _plain("assistant", said)]
+        for before, said in pairwise(history)
+        if (before.role, said.role) == ("user", "agent")
+    ]
+
+
+def _plain(role: str, said: Said) -> Chat:
+    return {
+        "role": role,
+        "content": as_text(said.text, said.data + [{"file": name} for name in said.file_names]),
+    }
+
+
+def _newest(exchanges: list[Exchange], characters: int) -> list[Exchange]:
+    """Whole exchanges, so that no tool result loses its call."""
+    kept: list[Exchange] = []
+    image_bytes = MAX_IMAGE_BYTES
+    for exchange in reversed(exchanges[-MAX_EXCHANGES:]):
+        for message in exchange:
+            content = message["content"] or ""
+            parts: list[Chat] = [{"text": content}] if isinstance(content, str) else content
+            characters -= sum(len(part.get("text", "")) for part in parts) + len(
+                str(message.get("tool_calls", ""))
+            )
+            image_bytes -= sum(len(part["image_url"]["url"]) for part in parts if "image_url" in part)
+        if characters < 0 or image_bytes < 0:
+            break
+        kept.append(exchange)
+    return kept[::-1]

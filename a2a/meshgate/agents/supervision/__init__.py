@@ -1,0 +1,1 @@
+"""The worker as a process, and the supervisor that keeps one running."""

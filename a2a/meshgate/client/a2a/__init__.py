@@ -1,0 +1,1 @@
+"""The client for remote A2A agents."""

@@ -1,0 +1,1 @@
+"""HTTP, to hubs and to remote agents."""

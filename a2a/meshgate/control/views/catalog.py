@@ -1,0 +1,163 @@
+"""What the hub is set up with, as the rows that operators see. All of it is read from memory."""
+
+from typing import Any
+
+from meshgate.control.core import Core
+from meshgate.gateway.catalog import cards, credentials
+from meshgate.gateway.catalog import inbounds as inbound_store
+from meshgate.gateway.catalog import outbounds as outbound_store
+from meshgate.storage.memory import Memory
+from meshgate.storage.rows import HubRow, Inbound, Outbound, Secret, Task, Token, Worker
+from meshgate.wire import a2a
+from meshgate.wire.text import iso
+
+View = dict[str, Any]
+
+
+def present(**fields: Any) -> View:
+    """The fields that are not empty."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def presets(core: Core) -> list[View]:
+    live = core.store.live
+    return [
+        {"id": preset.name, "name": preset.name}
+        | present(description=preset.description, isDefault=place == 0, project=preset.project)
+        | {"workers": sum(bool(one.hub) and preset.name in one.slots for one in live.all(Worker))}
+        for place, preset in enumerate(inbound_store.presets(live))
+    ]
+
+
+def card(core: Core, inbound_id: str, base_url: str) -> View:
+    """Of a disabled inbound too."""
+    live = core.store.live
+    return cards.card(live, inbound_store.need(live, inbound_id), base_url)
+
+
+def inbounds(core: Core, base_url: str) -> list[View]:
+    live = core.store.live
+    default = inbound_store.default(live)
+    return [_inbound(live, one, base_url) | {"default": one is default} for one in live.all(Inbound)]
+
+
+def _inbound(live: Memory, inbound: Inbound, base_url: str) -> View:
+    preset, card_path = inbound_store.preset_of(live, inbound), inbound.path + cards.CARD_PATHS[0]
+    return {
+        "id": inbound.id,
+        "name": inbound.name,
+        "description": cards.description(inbound, preset),
+        "version": inbound.version or preset.version,
+        "endpointPath": inbound.path,
+        "cardPath": card_path,
+        "cardUrl": base_url + card_path,
+        "enabled": inbound.enabled,
+        "public": inbound.public,
+        "trace": inbound.trace,
+        "tokenState": _token_state(live, inbound),
+        "skills": [_skill(skill) for skill in cards.skills(inbound, preset)],
+    } | present(preset=inbound.preset, authTokenEnv=credentials.name_in_force(inbound))
+
+
+def outbounds(core: Core) -> list[View]:
+    tools = outbound_store.tools(core.store.live)
+    names = {(tool.outbound.id, tool.skill): name for name, tool in tools.items()}
+    return [_outbound(core, one, names) for one in core.store.live.all(Outbound)]
+
+
+def _outbound(core: Core, outbound: Outbound, tools: dict[tuple[str, str], str]) -> View:
+    skills = [
+        _skill(skill)
+        | {"enabled": skill.id not in outbound.disabled_skills}
+        | present(tool=tools.get((outbound.id, skill.id)))
+        for skill in (outbound.card.skills if outbound.card else ())
+    ]
+    return {
+        "id": outbound.id,
+        "name": outbound.name,
+        "agentCardUrl": outbound.card_url,
+        "enabled": outbound.enabled,
+        "timeoutMs": outbound.timeout_ms or core.settings.default_timeout_ms,
+        "state": _state(outbound),
+        "tokenState": _token_state(core.store.live, outbound),
+        "skillCount": len(skills),
+        "toolCount": len({skill["tool"] for skill in skills if "tool" in skill}),
+        "skills": skills,
+        "disabledSkills": outbound.disabled_skills,
+        "skillOverrides": outbound.skill_overrides,
+    } | present(
+        preset=outbound.preset,
+        project=outbound.project,
+        bearerTokenEnv=credentials.name_in_force(outbound),
+        agentVersion=outbound.card and outbound.card.version,
+        lastError=outbound.last_error,
+        lastCardAt=outbound.card_at and iso(outbound.card_at),
+    )
+
+
+def _state(outbound: Outbound) -> str:
+    if outbound.enabled and outbound.last_error:
+        return "failed"
+    return "connected" if outbound.enabled and outbound.card else "disconnected"
+
+
+def _skill(skill: a2a.Skill) -> View:
+    return {"id": skill.id, "name": skill.name or skill.id} | present(description=skill.description)
+
+
+def _token_state(live: Memory, owner: Inbound | Outbound) -> str:
+    name = credentials.name_in_force(owner)
+    if not name:
+        return "none"
+    secret = live.get(Secret, name)
+    if secret and (isinstance(owner, Inbound) or not secret.hashed):
+        return "stored"
+    return "environment" if credentials.presented(live, name) else "missing"
+
+
+def workers(core: Core) -> list[View]:
+    """Without the hubs themselves, which stand in as workers for their outbounds."""
+    live = core.store.live
+    return [
+        {
+            "id": one.id,
+            "label": one.label,
+            "version": one.version,
+            "since": iso(one.since),
+            "state": "disconnected" if not one.hub else "draining" if one.draining else "connected",
+            "presets": [
+                {"id": preset, "slots": slots, "running": len(live.group(Task, "slot", (one.id, preset)))}
+                for preset, slots in one.slots.items()
+            ],
+        }
+        for one in live.all(Worker)
+        if not live.get(HubRow, one.id)
+    ]
+
+
+def hubs(core: Core) -> list[View]:
+    return [
+        {"id": one.id, "label": one.label, "self": one.id == core.cluster.id}
+        for one in core.store.live.all(HubRow)
+    ]
+
+
+def storage(core: Core) -> View:
+    kind = "postgresql" if core.settings.on_postgres else core.settings.storage
+    return {"kind": kind} | present(fault=core.store.fault)
+
+
+def tokens(core: Core) -> list[View]:
+    return [
+        {
+            "name": one.name,
+            "createdAt": iso(one.created),
+            "inbounds": one.inbounds,
+            "projects": one.projects,
+            "worker": one.worker,
+            "tools": one.tools,
+            "metrics": one.metrics,
+        }
+        for one in sorted(core.store.live.all(Token), key=lambda token: token.name)
+        if not one.admin
+    ]

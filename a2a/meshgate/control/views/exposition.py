@@ -1,0 +1,99 @@
+"""The hub's figures in Prometheus' text format. Any hub of several gives those of all."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from meshgate import __version__
+from meshgate.control.core import Core
+from meshgate.control.views import catalog, traffic
+from meshgate.gateway.tasks import listing
+from meshgate.storage.rows import Hook, Presence, Project, Task
+from meshgate.wire import states
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Samples = Mapping[Any, float]  # by a tuple of label values
+
+_BY_INBOUND = {
+    "requests": ("requests", "A2A requests."),
+    "auth_failures": ("authFailures", "A2A requests refused for their token."),
+    "tasks_created": ("created", "Tasks created."),
+}
+
+
+def render(core: Core) -> bytes:
+    return generate_latest(_Figures(core))
+
+
+class _Figures(Collector):
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def collect(self) -> Iterable[Metric]:
+        return [*_traffic(self._core), *_work(self._core), *_health(self._core), *PROCESS_COLLECTOR.collect()]
+
+
+def _traffic(core: Core) -> Iterator[Metric]:
+    """Each hub counts from its own start, so where there are several, each has its own series."""
+    reports = {label if core.store.bus.shared else "": one for label, one in traffic.reports(core).items()}
+    served = {
+        (hub, inbound): Counter(counts)
+        for hub, report in reports.items()
+        for inbound, counts in report["byServer"].items()
+    }
+    for name, (count, about) in _BY_INBOUND.items():
+        yield _counter(name, about, "hub inbound", {key: counts[count] for key, counts in served.items()})
+    settled = {(*key, end): counts[end] for key, counts in served.items() for end in traffic.OUTCOMES}
+    yield _counter("turns", "Turns that have ended.", "hub inbound outcome", settled)
+    seconds = SummaryMetricFamily("meshgate_turn_seconds", "From a message to the end of its turn.")
+    for (hub, inbound), counts in served.items():
+        labels = {"hub": hub, "inbound": inbound}
+        seconds.add_sample(f"{seconds.name}_count", labels, sum(counts[end] for end in traffic.OUTCOMES))
+        seconds.add_sample(f"{seconds.name}_sum", labels, counts["duration"] / 1e6)
+    yield seconds
+    for count, about in (("calls", "Calls to remote agents."), ("errors", "Those of them that failed.")):
+        made = {(hub,): report["outbound"].get(count, 0) for hub, report in reports.items()}
+        yield _counter(f"outbound_{count}", about, "hub", made)
+
+
+def _work(core: Core) -> Iterator[Metric]:
+    live = core.store.live
+    stored = {(states.plain(state),): listing.total(core.store, state=state) for state in sorted(states.ALL)}
+    yield _gauge("tasks", "Tasks in the store.", "state", stored)
+    active = Counter((task.preset, task.phase) for task in live.all(Task))
+    yield _gauge("active_tasks", "Tasks that run or wait to.", "preset phase", active)
+    offered = {(preset["id"],): preset["workers"] for preset in catalog.presets(core)}
+    yield _gauge("workers", "Connected workers that offer an agent.", "preset", offered)
+    yield _gauge("webhooks_due", "Webhooks with events still to be sent.", "", {(): len(live.all(Hook))})
+    members = {(one.name,): len(live.group(Presence, "project", one.name)) for one in live.all(Project)}
+    yield _gauge("mesh_members", "Members who are present.", "project", members)
+    messages = {(one.name,): one.sequence for one in live.all(Project)}
+    yield _counter("mesh_messages", "Messages accepted.", "project", messages)
+
+
+def _health(core: Core) -> Iterator[Metric]:
+    enabled = [one for one in catalog.outbounds(core) if one["enabled"]]
+    connected = {(one["id"],): one["state"] == "connected" for one in enabled}
+    yield _gauge("outbound_up", "1 if its card was read at the last try.", "outbound", connected)
+    yield _gauge("storage_up", "0 while storage refuses writes.", "", {(): not core.store.fault})
+    yield _gauge("hubs", "Hubs on this store.", "", {(): len(catalog.hubs(core))})
+    yield _gauge("info", "The version of the hub that answered.", "version", {(__version__,): 1})
+
+
+def _counter(name: str, about: str, labels: str, values: Samples) -> Metric:
+    return _filled(CounterMetricFamily(f"meshgate_{name}", about, labels=labels.split()), values)
+
+
+def _gauge(name: str, about: str, labels: str, values: Samples) -> Metric:
+    return _filled(GaugeMetricFamily(f"meshgate_{name}", about, labels=labels.split()), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Samples) -> Metric:
+    for labels, value in values.items():
+        family.add_metric(labels, value)
+    return family

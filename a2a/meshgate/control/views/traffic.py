@@ -1,0 +1,121 @@
+"""Counters, callers and the audit, of all the hubs together."""
+
+import heapq
+from collections import Counter, defaultdict
+from operator import attrgetter
+from typing import Any
+
+from meshgate.control.core import Core
+from meshgate.control.views.catalog import View, present
+from meshgate.gateway.stats import AUDIT_ENTRIES, Entry
+from meshgate.storage.rows import Audit, HubRow, Task
+from meshgate.wire.text import iso, now_us
+
+OUTCOMES = ("completed", "failed", "canceled", "interrupted")
+KEPT_ACTIONS = 50  # of the audit's entries, those that traffic cannot push out
+
+_AT = attrgetter("at")
+
+
+def reports(core: Core) -> dict[str, dict[str, Any]]:
+    """Each hub's `Stats.report()`, by its label. Those of other hubs are up to a second old."""
+    live = core.store.live
+    me = live.get(HubRow, core.cluster.id)
+    others = {one.label: one.report for one in live.all(HubRow) if one.report}
+    return others | {me.label if me else "": core.gateway.stats.report()}
+
+
+class Traffic:
+    """The figures of one moment."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._reports = list(reports(core).values())
+        self.streamed: set[str] = {task for report in self._reports for task in report["streams"]}
+
+    def metrics(self) -> View:
+        by_server: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        total: Counter[str] = Counter()
+        outbound: Counter[str] = Counter()
+        for report in self._reports:
+            outbound.update(report["outbound"])
+            for server, counts in report["byServer"].items():
+                by_server[server].update(counts)
+                total.update(counts)
+        started = min(report["started"] for report in self._reports)
+        longest = max(report["longest"] for report in self._reports)
+        return {
+            "startedAt": iso(started),
+            "uptimeMs": (now_us() - started) // 1000,
+            **_requests(total),
+            "tasks": _tasks(total) | {"maxDurationMs": longest // 1000},
+            "outbound": {
+                "calls": outbound["calls"],
+                "errors": outbound["errors"],
+                "avgDurationMs": _mean_ms(outbound["duration"], outbound["calls"]),
+            },
+            "byServer": {server: _requests(counts) | _tasks(counts) for server, counts in by_server.items()},
+            "audit": self.audit(),
+        }
+
+    def audit(self) -> list[View]:
+        """Newest first."""
+        stored = self._core.store.read(lambda db: db.find(Audit, order="-id", limit=AUDIT_ENTRIES))
+        actions = [
+            Entry(one.at, one.kind, one.server_id, one.task_id, "", one.source, one.detail) for one in stored
+        ]
+        rest = [Entry(*fields) for report in self._reports for fields in report["audit"]]
+        kept = actions[:KEPT_ACTIONS]
+        kept += heapq.nlargest(AUDIT_ENTRIES - len(kept), rest + actions[KEPT_ACTIONS:], key=_AT)
+        return [_entry(entry) for entry in sorted(kept, key=_AT, reverse=True)]
+
+    def callers(self) -> list[View]:
+        """The one seen last comes first."""
+        seen: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        for report in self._reports:
+            for row in report["callers"]:
+                seen[row["id"]].append(row)
+        active: defaultdict[str, list[str]] = defaultdict(list)
+        for task in self._core.store.live.all(Task):
+            if not task.project:
+                active[task.sender].append(task.id)
+        found = [self._caller(rows, active[name]) for name, rows in seen.items()]
+        return sorted(found, key=lambda caller: caller["lastSeen"], reverse=True)
+
+    def _caller(self, rows: list[dict[str, Any]], active: list[str]) -> View:
+        last = max(rows, key=lambda row: row["last_seen"])
+        return {
+            "id": last["id"],
+            "label": last["id"],
+            "source": last["source"],
+            "firstSeen": iso(min(row["first_seen"] for row in rows)),
+            "lastSeen": iso(last["last_seen"]),
+            "taskCount": sum(row["tasks"] for row in rows),
+            "activeTaskIds": active,
+            "streaming": not self.streamed.isdisjoint(active),
+        }
+
+
+def _requests(counts: Counter[str]) -> View:
+    return {"requests": counts["requests"], "authFailures": counts["authFailures"]}
+
+
+def _tasks(counts: Counter[str]) -> View:
+    settled = sum(counts[outcome] for outcome in OUTCOMES)
+    return {name: counts[name] for name in ("created", *OUTCOMES)} | {
+        "avgDurationMs": _mean_ms(counts["duration"], settled)
+    }
+
+
+def _mean_ms(microseconds: int, count: int) -> int:
+    return round(microseconds / count / 1000) if count else 0
+
+
+def _entry(entry: Entry) -> View:
+    return {"at": iso(entry.at), "kind": entry.kind} | present(
+        serverId=entry.server_id,
+        taskId=entry.task_id,
+        method=entry.method,
+        source=entry.source,
+        detail=entry.detail,
+    )

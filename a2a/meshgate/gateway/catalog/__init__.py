@@ -1,0 +1,1 @@
+"""What the hub publishes and calls: inbounds, outbounds, cards and credentials."""

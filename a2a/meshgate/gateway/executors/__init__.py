@@ -1,0 +1,1 @@
+"""What runs a turn: a worker, a mesh member or a remote agent."""

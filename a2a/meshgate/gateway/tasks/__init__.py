@@ -1,0 +1,1 @@
+"""Tasks: how they are accepted, run, followed and listed."""

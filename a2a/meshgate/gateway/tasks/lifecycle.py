@@ -1,0 +1,209 @@
+"""The life of a task, as writes. Every turn runs through here, whoever asked for it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from hashlib import blake2b
+from typing import Any, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from meshgate.errors import TaskNotCancelable
+from meshgate.gateway.stats import Stats
+from meshgate.gateway.tasks import chains, event_log
+from meshgate.storage import notices
+from meshgate.storage.rows import Saved, Session, Tally, Task, Worker
+from meshgate.storage.transaction import Tx
+from meshgate.wire import a2a, states, worker
+from meshgate.wire.json import encode
+from meshgate.wire.text import iso, new_id
+
+
+def session_id(inbound: str, owner: str, context_id: str) -> str:
+    return blake2b(f"{inbound}\0{owner}\0{context_id}".encode(), digest_size=12).hexdigest()
+
+
+def tell_worker(tx: Tx, holder: Worker | None, frame: worker.Frame) -> None:
+    if holder and holder.link:
+        tx.notify(notices.ForWorker(holder.link, msgspec.Raw(encode(frame))))
+
+
+class Lifecycle:
+    def __init__(self, stats: Stats) -> None:
+        self.on_settled: list[Callable[[Tx, Task, list[a2a.Part]], None]] = []
+        self.on_cancel: list[Callable[[Tx, Task], None]] = []  # told of the task as it was
+        self.start_on_mesh: Callable[[Tx, Task], None]  # set by the bridge to members
+        self._stats = stats
+
+    def submit(self, tx: Tx, task: Task, message: a2a.Message, *, new_context: bool = False) -> Task:
+        """Begins a turn: of a task that is not stored yet, or of one that waits for input."""
+        now = tx.now()
+        if task.turn:
+            _count(tx, task, -1)
+        else:
+            tx.after(partial(self._stats.task_created, task))
+        if task.session:
+            key = task.context_id, task.inbound, task.owner
+            session = (None if new_context else tx.get(Session, key)) or Session(*key, task.session, now, now)
+            tx.put(replace(session, updated=now, tasks=session.tasks + (not task.turn)))
+        message = replace(message, task_id=task.id, context_id=task.context_id)
+        seq = event_log.append(tx, task, "message", a2a.StreamResponse(message=message), now)
+        busy = tx.live.group(Task, "session", task.session)
+        task = replace(
+            task,
+            state=states.SUBMITTED,
+            updated=now,
+            submitted=now,
+            seq=seq,
+            input=seq,
+            turn=task.turn + 1,
+            attempt=0,
+            active=True,
+            phase="held" if busy else "ready",
+            status_text="",
+        )
+        tx.put(task)
+        if task.chain and (circle := chains.fault(tx.live, task)):
+            return self.fail(tx, task, "circle", circle)
+        tx.later(self.dispatch, task.preset)
+        return task
+
+    def set_status(
+        self,
+        tx: Tx,
+        task: Task,
+        state: a2a.State,
+        parts: Sequence[a2a.Part] = (),
+        trace: dict[str, Any] | None = None,
+        **changes: Any,
+    ) -> Task:
+        assert state in states.MOVES[task.state], f"{task.state} cannot become {state}"
+        now = tx.now()
+        said = a2a.Message(new_id(), "ROLE_AGENT", list(parts), task.context_id, task.id) if parts else None
+        status = a2a.TaskStatus(state, said, iso(now))
+        update = a2a.StatusUpdate(task.id, status, task.context_id, trace and {a2a.TRACE_EXTENSION: trace})
+        kind: Any = "settled" if state in states.SETTLED else "trace" if trace else "status"
+        seq = event_log.append(tx, task, kind, a2a.StreamResponse(status_update=update), now)
+        text = a2a.text_of(said.parts)[:1000].replace("\0", " ") if said else ""
+        return tx.put(replace(task, state=state, updated=now, seq=seq, status_text=text, **changes))
+
+    def add_artifact(self, tx: Tx, task: Task, chunk: worker.Chunk, **changes: Any) -> Task:
+        # A later turn adds to the task's output. Another attempt at the same turn replaces its own.
+        artifact_id = chunk.artifact if task.turn == 1 else f"{chunk.artifact}-{task.turn}"
+        artifact = a2a.Artifact(artifact_id, chunk.parts, chunk.artifact)
+        update = a2a.ArtifactUpdate(task.id, artifact, task.context_id, chunk.append, chunk.last)
+        seq = event_log.append(tx, task, "artifact", a2a.StreamResponse(artifact_update=update), task.updated)
+        return tx.put(replace(task, seq=seq, **changes))
+
+    def settle(
+        self, tx: Tx, task: Task, state: a2a.State, parts: Sequence[a2a.Part] = (), **changes: Any
+    ) -> Task:
+        """Ends the turn, and gives its place to the next."""
+        before = task
+        if not task.active:
+            _count(tx, task, -1)
+        task = self.set_status(
+            tx, task, state, parts, active=False, phase="", worker="", parent="", **changes
+        )
+        _count(tx, task, 1)
+        tx.after(partial(self._stats.task_settled, task, task.updated - task.submitted))
+        if before.active:
+            for listener in self.on_settled:
+                listener(tx, task, list(parts))
+            self._promote(tx, task)
+        return task
+
+    def fail(self, tx: Tx, task: Task, code: str, why: str, state: a2a.State = states.FAILED) -> Task:
+        """Ends a task from outside its agent."""
+        if task.worker:
+            tell_worker(tx, tx.get(Worker, task.worker), worker.Stop(task.id, task.run))
+        return self.settle(tx, task, state, [a2a.Part(why)], error=code)
+
+    def cancel(self, tx: Tx, task: Task) -> Task:
+        if task.state in states.TERMINAL:
+            raise TaskNotCancelable(f"The task {task.id} has ended already, as {task.state}.")
+        for listener in self.on_cancel:
+            listener(tx, task)
+        return self.fail(tx, task, "canceled", "The task was canceled.", states.CANCELED)
+
+    def try_again(self, tx: Tx, task: Task, why: str) -> None:
+        self.set_status(tx, task, states.SUBMITTED, [a2a.Part(why)], phase="ready", worker="")
+        tx.later(self.dispatch, task.preset)
+
+    def dispatch(self, tx: Tx, preset: str) -> None:
+        """Starts the tasks that are ready, as far as there are slots."""
+        ready = tx.live.group(Task, "ready", preset)
+        if not ready:
+            return
+        if preset.startswith(worker.MEMBER_PREFIX):
+            for task in list(ready):
+                self.start_on_mesh(tx, self._start(tx, task, ""))
+            return
+        willing = {one.id: one for one in tx.live.all(Worker) if preset in one.slots and not one.draining}
+        free = {
+            one.id: slots
+            for one in willing.values()
+            if one.hub
+            and (slots := one.slots[preset] - len(tx.live.group(Task, "slot", (one.id, preset)))) > 0
+        }
+        starts = []
+        for task in ready:
+            if not free:
+                break
+            session = tx.get(Session, (task.context_id, task.inbound, task.owner)) if task.session else None
+            chosen = (
+                session.worker if session and session.worker in willing else max(free, key=free.__getitem__)
+            )
+            if chosen in free:
+                starts.append((task, session, willing[chosen]))
+                free[chosen] -= 1
+                if not free[chosen]:
+                    del free[chosen]
+        for task, session, holder in starts:
+            if session and session.worker != holder.id:
+                tx.put(replace(session, worker=holder.id))
+            self.hand_to(tx, holder, self._start(tx, task, holder.id))
+
+    def hand_to(self, tx: Tx, holder: Worker, task: Task) -> None:
+        saved = tx.get(Saved, task.id) if task.run > 1 else None
+        start = worker.Start(
+            task.id,
+            task.run,
+            task.preset,
+            cast(a2a.Message, event_log.input_of(tx, task)),  # already in JSON
+            task.session,
+            task.attempt,
+            task.skill,
+            task.sender,
+            saved.state if saved else {},
+            task.trace,
+            bool(task.project),
+        )
+        tell_worker(tx, holder, start)
+
+    def _start(self, tx: Tx, task: Task, worker_id: str) -> Task:
+        return self.set_status(
+            tx,
+            task,
+            states.WORKING,
+            phase="running",
+            worker=worker_id,
+            run=task.run + 1,
+            attempt=task.attempt + 1,
+            output=0,
+            started=tx.now(),
+        )
+
+    def _promote(self, tx: Tx, ended: Task) -> None:
+        """A session's tasks are in their order of arrival, so only the first may run."""
+        following = tx.live.first(Task, "session", ended.session)
+        if following and following.phase == "held":
+            tx.put(replace(following, phase="ready"))
+            tx.later(self.dispatch, following.preset)
+        tx.later(self.dispatch, ended.preset)
+
+
+def _count(tx: Tx, task: Task, step: int) -> None:
+    key = task.inbound, task.owner, task.state
+    tally = tx.get(Tally, key)
+    tx.put(Tally(*key, (tally.count if tally else 0) + step))

@@ -1,0 +1,1 @@
+"""Push notifications: their configurations, and their delivery."""

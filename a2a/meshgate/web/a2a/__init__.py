@@ -1,0 +1,1 @@
+"""A2A over HTTP: cards, JSON-RPC and HTTP+JSON."""

@@ -1,0 +1,1 @@
+"""WebSockets, for the hub and its clients."""

@@ -1,0 +1,1 @@
+"""SQLite, JSON files and PostgreSQL, behind one interface."""

@@ -1,0 +1,12 @@
+"""Everything that is stored. Times are microseconds since the epoch.
+
+A change here is a change of format: raise `FORMAT`, and migrate what earlier formats stored.
+"""
+
+from meshgate.storage.rows.access import *  # noqa: F403
+from meshgate.storage.rows.catalog import *  # noqa: F403
+from meshgate.storage.rows.hubs import *  # noqa: F403
+from meshgate.storage.rows.mesh import *  # noqa: F403
+from meshgate.storage.rows.tasks import *  # noqa: F403
+
+FORMAT = 1

@@ -1,0 +1,41 @@
+"""Credentials, and the audit."""
+
+from operator import attrgetter
+
+from meshgate.storage.tables import Row, table
+
+
+@table("token", "name", resident=True, groups={"digest": attrgetter("digest")})
+class Token(Row, frozen=True):
+    name: str
+    id: str  # owns tasks; a later token of the same name does not inherit them
+    digest: str
+    created: int
+    inbounds: list[str] = []
+    projects: list[str] = []
+    worker: bool = False
+    tools: bool = False
+    metrics: bool = False
+    admin: bool = False
+
+
+@table("secret", "name", resident=True)
+class Secret(Row, frozen=True):
+    """The credential store: the digest of an inbound's token, or a token that we present."""
+
+    name: str
+    value: str
+    hashed: bool
+
+
+@table("audit", "id")
+class Audit(Row, frozen=True):
+    """An operator's action."""
+
+    id: str
+    at: int
+    kind: str
+    server_id: str = ""
+    task_id: str = ""
+    source: str = ""
+    detail: str = ""

@@ -1,0 +1,40 @@
+"""What the hub publishes, and what it calls."""
+
+from operator import attrgetter
+
+from meshgate.storage.tables import Row, table
+from meshgate.wire.a2a import AgentCard
+
+
+@table("inbound", "id", resident=True, groups={"path": attrgetter("path")}, order="created")
+class Inbound(Row, frozen=True):
+    id: str
+    name: str
+    preset: str
+    path: str
+    created: int
+    updated: int
+    description: str = ""  # empty: the preset's
+    version: str = ""  # the same
+    token_name: str = ""
+    enabled: bool = True
+    public: bool = False
+    trace: bool = False
+
+
+@table("outbound", "id", resident=True, order="created")
+class Outbound(Row, frozen=True):
+    id: str
+    name: str
+    card_url: str
+    created: int
+    token_name: str = ""
+    preset: str = ""
+    project: str = ""
+    enabled: bool = True
+    timeout_ms: int = 0  # 0: the hub's default
+    disabled_skills: list[str] = []
+    skill_overrides: dict[str, dict[str, str]] = {}
+    card: AgentCard | None = None  # the last good one
+    card_at: int = 0
+    last_error: str = ""

@@ -1,9 +1,11 @@
 """Whether there is a newer release. A check that failed never reads as "up to date"."""
 
 import platform
-import re
 import threading
 import time
+from contextlib import suppress
+
+from packaging.version import Version
 
 from meshgate import __version__
 from meshgate.control import releases
@@ -12,8 +14,6 @@ from meshgate.wire.text import iso, now_us
 
 KEEP_SECONDS = 6 * 3600
 KEEP_FAILURE_SECONDS = 300
-
-_FINAL = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})+)")
 
 
 class Checker:
@@ -54,19 +54,14 @@ def _ask() -> View:
 
 
 def _compared(origin: releases.Origin) -> View:
-    latest = max(filter(_FINAL.fullmatch, origin.releases()), key=_numbers, default=None)
+    tags = {}
+    for tag in origin.releases():
+        with suppress(ValueError):  # not a version
+            tags[Version(tag)] = tag
+    latest = max((one for one in tags if len(one.release) > 1 and not one.is_prerelease), default=None)
     if latest is None:
         raise releases.NoAnswer(f"{origin.name} has no release yet.")
-    newer = _numbers(latest) > _numbers(__version__)
-    return {
-        "ok": True,
-        "latest": latest.removeprefix("v"),
-        "hasUpdate": newer,
-        "ahead": _numbers(latest) < _numbers(__version__),
-        "command": origin.upgrade(latest) if newer else None,
-    }
-
-
-def _numbers(version: str) -> list[int]:
-    """1.2.0 is 1.2."""
-    return [int(number) for number in re.sub(r"(\.0)+$", "", _FINAL.findall(version)[0]).split(".")]
+    current = Version(__version__)
+    command = origin.upgrade(tags[latest]) if latest > current else None
+    verdict = {"hasUpdate": latest > current, "ahead": latest < current}
+    return verdict | {"ok": True, "latest": str(latest), "command": command}

@@ -53,7 +53,7 @@ class Table:
                 self._readers.append(
                     (place, plain if plain is msgspec.Raw else msgspec.json.Decoder(plain).decode)
                 )
-        self.width = len(columns)
+        self.columns, self.width = columns, len(columns)
         # Without a rowid, SQLite reads a whole row to compare its key. That suits only small rows.
         meta = {"table_name": name, "primary_key": peewee.CompositeKey(*key), "without_rowid": not self.blobs}
         model = type(kind.__name__, (peewee.Model,), {**columns, "Meta": type("Meta", (), meta)})
@@ -64,7 +64,7 @@ class Table:
             self.model.add_index(self.column(resident), where=self.is_resident())
 
     def column(self, name: str) -> Any:
-        return self.model._meta.fields[name]
+        return self.columns[name]
 
     def is_resident(self) -> Any:
         """Without parameters, so that the query planner can match it to its partial index."""

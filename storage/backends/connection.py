@@ -4,14 +4,14 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import peewee
 from msgspec.structs import astuple
 
-from meshgate.errors import SetupError
 from meshgate.storage.changes import Change
+from meshgate.storage.migrations.steps import check_format
 from meshgate.storage.rows import FORMAT, Setting
 from meshgate.storage.tables import BY_NAME, TABLES, Key, R, Row, Table
 from meshgate.wire.json import encode
@@ -69,7 +69,7 @@ class Dialect:
         return self._sql(self._where(table, table.model.select(peewee.fn.COUNT(peewee.SQL("*"))), where))
 
     def _upsert(self, table: Table, rows: int) -> str:
-        columns = table.model._meta.sorted_fields
+        columns = list(table.columns.values())
         insert = table.model.insert_many([[self._slot] * len(columns)] * rows, fields=columns).returning()
         rest = [column for column in columns if column.name not in table.key]
         return self._sql(
@@ -98,14 +98,14 @@ class Connection:
 
     def __init__(self, driver: Any, dialect: Dialect) -> None:
         self.driver = driver
-        self._dialect = dialect
+        self.dialect = dialect
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         return self.driver.execute(sql, parameters)
 
     def get(self, kind: type[R], key: Key) -> R | None:
         table = TABLES[kind]
-        sql = self._dialect.select(table, table.key, "", "")
+        sql = self.dialect.select(table, table.key, "", "")
         found = self.execute(sql, (*key, 1) if type(key) is tuple else (key, 1)).fetchall()
         return table.row(found[0]) if found else None
 
@@ -114,7 +114,7 @@ class Connection:
         table = TABLES[kind]
         count = 1 << (len(keys) - 1).bit_length()  # few shapes, so each stays prepared
         padded = [*keys, *keys[: count - len(keys)]]
-        return list(map(table.row, self.execute(self._dialect.select_keys(table, count), padded).fetchall()))
+        return list(map(table.row, self.execute(self.dialect.select_keys(table, count), padded).fetchall()))
 
     def find(self, kind: type[R], *, order: str = "", limit: int = 2**62, **where: Any) -> list[R]:
         """`order` is column names with spaces between; a `-` before one reverses it."""
@@ -123,21 +123,21 @@ class Connection:
     def columns(
         self, kind: type[Row], names: str, *, order: str = "", limit: int = 2**62, **where: Any
     ) -> list[tuple[Any, ...]]:
-        sql = self._dialect.select(TABLES[kind], tuple(where), order, names)
+        sql = self.dialect.select(TABLES[kind], tuple(where), order, names)
         found: list[tuple[Any, ...]] = self.execute(sql, (*where.values(), limit)).fetchall()
         return found
 
     def count(self, kind: type[Row], **where: Any) -> int:
-        sql = self._dialect.count(TABLES[kind], tuple(where))
+        sql = self.dialect.count(TABLES[kind], tuple(where))
         return int(self.execute(sql, tuple(where.values())).fetchall()[0][0])
 
     def each(self, kind: type[R]) -> Iterator[R]:
         """A whole table, a row at a time."""
         table = TABLES[kind]
-        return map(table.row, self._stream(self._dialect.select(table, (), "", ""), (2**62,)))
+        return map(table.row, self.stream(self.dialect.select(table, (), "", ""), (2**62,)))
 
     def resident(self, table: Table) -> list[Row]:
-        return list(map(table.row, self.execute(self._dialect.resident(table)).fetchall()))
+        return list(map(table.row, self.execute(self.dialect.resident(table)).fetchall()))
 
     def apply(self, changes: Sequence[Change]) -> None:
         cursor = self.driver.cursor()
@@ -147,19 +147,21 @@ class Connection:
                 self._put(cursor, table, change.put)
             if change.delete:
                 keys = [key if type(key) is tuple else (key,) for key in change.delete]
-                cursor.executemany(self._dialect.delete(table, table.key), keys)
+                cursor.executemany(self.dialect.delete(table, table.key), keys)
             if change.purge is not None:
-                cursor.execute(self._dialect.delete(table, tuple(change.purge)), tuple(change.purge.values()))
+                cursor.execute(self.dialect.delete(table, tuple(change.purge)), tuple(change.purge.values()))
 
     def create_schema(self) -> None:
         for table in TABLES.values():
-            for statement in self._dialect.schema(table):
+            for statement in self.dialect.schema(table):
                 self.execute(statement)
         self.apply([Change(TABLES[Setting].name, [Setting("format", str(FORMAT))])])
 
-    def check_format(self, store: str) -> None:
+    def format(self, store: str) -> int:
+        """The format that is stored, if this release can read it. `store` names it in the error."""
         stored = self.get(Setting, "format")
-        check_format(int(stored.value) if stored else 0, store)
+        check_format(found := int(stored.value) if stored and stored.value.isdecimal() else 0, store)
+        return found
 
     def _put(self, cursor: Any, table: Table, rows: list[Row]) -> None:
         """The busiest code in the hub, so it works on whole columns and on many rows a statement."""
@@ -167,22 +169,14 @@ class Connection:
         # sqlite3 binds an int or a bytearray directly, and looks for an adapter for a bool or for bytes.
         for place in table.blobs:
             values[place::width] = map(bytearray, map(encode, values[place::width]))
-        for place in table.flags if self._dialect.is_sqlite else ():
+        for place in table.flags if self.dialect.is_sqlite else ():
             values[place::width] = map(int, values[place::width])
         start = 0
         for count in _ROWS_AT_ONCE:
             while min(len(values) - start, _MAX_VARIABLES) >= count * width:
                 cursor.execute(
-                    self._dialect.upsert(table, count), values[start : (start := start + count * width)]
+                    self.dialect.upsert(table, count), values[start : (start := start + count * width)]
                 )
 
-    def _stream(self, sql: str, parameters: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Generator[Sequence[Any]]:
         yield from self.execute(sql, parameters)
-
-
-def check_format(found: int, store: str) -> None:
-    if found != FORMAT:
-        raise SetupError(
-            f"{store} has storage format {found}, and this meshgate reads format {FORMAT}. "
-            "Upgrade meshgate. Nothing was changed."
-        )

@@ -9,16 +9,21 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import gevent
 
 from meshgate.errors import SetupError
-from meshgate.home import private, write_private
+from meshgate.home import private, sync, write_private
 from meshgate.storage.backends import lines
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.changes import Commit
+from meshgate.storage.migrations.local import keeping_a_copy
+from meshgate.storage.migrations.progress import reported
+from meshgate.storage.rows import FORMAT
+from meshgate.storage.tables import TABLES
 
 MIN_JOURNAL_BYTES = 16 << 20
 
@@ -42,14 +47,16 @@ class JsonFiles(Sqlite):
             super().__init__(self._scratch / "index.sqlite", synced=False)
             if not self._snapshot.exists() and not any(path.stat().st_size for path in self._journals()):
                 self._create()
-            self._replay()
+            with self._snapshot.open("rb") as file:
+                snapshot = lines.Dump(file, str(self._snapshot))
+                self._replay(snapshot) if snapshot.format == FORMAT else self._migrate_files(snapshot)
         except self.faults as error:
             raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
 
     def begin(self) -> list[Commit]:
         if self._length > self._compact_at and not self._compaction and time.monotonic() > self._retry_at:
             self._retry_at = time.monotonic() + 1
-            self._begin_compaction()
+            self._compaction = gevent.spawn(self._compact, self._begin_compaction())
         return super().begin()
 
     def close(self) -> None:
@@ -91,32 +98,42 @@ class JsonFiles(Sqlite):
         self._folder.mkdir(0o700, exist_ok=True)
         self._journal_after(0).touch(0o600)
         write_private(self._snapshot, b"".join(lines.dump(lines.every_row(self.writer))))
-        _sync_folder(self._folder)
-        _sync_folder(self._folder.parent)
+        sync(self._folder)
+        sync(self._folder.parent)
 
-    def _replay(self) -> None:
+    def _migrate_files(self, snapshot: lines.Dump) -> None:
+        """Reading has converted the rows, so the migration is a compaction. Its rename is the commit."""
+        with reported(str(self._folder), snapshot.format) as progress:
+            progress.begin("reading")
+            self.in_thread(self._replay, snapshot)
+            copy = partial(self.in_thread, shutil.copytree, self._folder)
+            with keeping_a_copy(self._folder, snapshot.format, copy):
+                progress.begin("writing", sum(map(self.writer.count, TABLES)))
+                for progress.done, _ in enumerate(self._begin_compaction()):
+                    if not progress.done % 1000:
+                        gevent.sleep(0.001)
+
+    def _replay(self, snapshot: lines.Dump) -> None:
         self.writer.execute("BEGIN")
-        with self._snapshot.open("rb") as file:
-            snapshot = lines.Dump(file, str(self._snapshot))
-            for change in snapshot:
-                self.writer.apply([change])
+        for change in snapshot:
+            self.writer.apply([change])
         self._number = snapshot.commit
         first = self._journal_after(self._number)
         journals = [first, *(path for path in self._journals() if path > first)]
         for path in journals:
-            self._replay_journal(path, last=path == journals[-1])
+            self._replay_journal(path, snapshot.format, last=path == journals[-1])
         self.writer.driver.commit()
         self._compact_at = max(MIN_JOURNAL_BYTES, self._snapshot.stat().st_size)
         self._journal: BinaryIO = open(journals[-1], "ab", 0, opener=private)  # noqa: SIM115
 
-    def _replay_journal(self, path: Path, *, last: bool) -> None:
+    def _replay_journal(self, path: Path, found: int, *, last: bool) -> None:
         if path != self._journal_after(self._number):
             raise lines.damaged(str(path), 1, f"the commits from {self._number + 1} up to it are missing")
         with path.open("rb") as file:
             for number, line, marks in lines.read(self._untorn(file, last), str(path)):
                 if marks.commit != self._number + 1:
                     raise lines.damaged(str(path), number, f"commit {self._number + 1} should be here")
-                self.writer.apply(lines.changes_in(line, str(path), number))
+                self.writer.apply(lines.changes_in(line, str(path), number, found))
                 self._number += 1
 
     def _untorn(self, file: BinaryIO, last: bool) -> Iterator[bytes]:
@@ -130,15 +147,15 @@ class JsonFiles(Sqlite):
             self._length += len(line)
             yield line
 
-    def _begin_compaction(self) -> None:
+    def _begin_compaction(self) -> Iterator[None]:
         self.in_thread(self._cut_off)
         journal = open(self._journal_after(self._number), "ab", 0, opener=private)  # noqa: SIM115
         self._journal.close()
         self._journal, self._length, self._newline = journal, 0, b""
-        self.in_thread(_sync_folder, self._folder)
+        self.in_thread(sync, self._folder)
         steps = self._write_snapshot(self._number)
         next(steps)
-        self._compaction = gevent.spawn(self._compact, steps)
+        return steps
 
     def _write_snapshot(self, commit: int) -> Iterator[None]:
         draft = self._folder / "snapshot.draft"
@@ -154,7 +171,7 @@ class JsonFiles(Sqlite):
                 draft.replace(self._snapshot)
             finally:
                 draft.unlink(missing_ok=True)
-        self.in_thread(_sync_folder, self._folder)
+        self.in_thread(sync, self._folder)
         self._compact_at = max(MIN_JOURNAL_BYTES, self._snapshot.stat().st_size)
         for path in self._journals():
             if path < self._journal_after(commit):
@@ -169,11 +186,3 @@ class JsonFiles(Sqlite):
                     pause_at = time.monotonic() + 0.002
         except self.faults as error:
             log.warning("Could not write a new snapshot, so the journals stay: %s", error)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

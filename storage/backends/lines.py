@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from meshgate.errors import SetupError
-from meshgate.storage.backends.connection import Connection, check_format
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change, decode_commit
+from meshgate.storage.migrations.steps import check_format
 from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import TABLES, Row
 from meshgate.wire.json import encode
@@ -58,9 +59,9 @@ def read(lines: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes, Mark
             yield number, line, marks
 
 
-def changes_in(line: bytes, source: str, number: int) -> list[Change]:
+def changes_in(line: bytes, source: str, number: int, found: int) -> list[Change]:
     try:
-        return decode_commit(line).changes
+        return decode_commit(line, found).changes
     except ValueError as error:
         raise damaged(source, number, str(error)) from None
 
@@ -87,7 +88,7 @@ class Dump:
         _, _, header = next(self._lines, (1, b"", Marks()))
         if header.format is None:
             raise damaged(source, 1, "it has no header")
-        self.commit = header.commit
+        self.format, self.commit = header.format, header.commit
 
     def __iter__(self) -> Iterator[Change]:
         batch = Change("", [])
@@ -98,7 +99,7 @@ class Dump:
                     raise damaged(self._source, number, f"it counts {marks.end} rows, and {count} came")
                 yield from [batch] if batch.put else []
                 return
-            for change in changes_in(line, self._source, number):
+            for change in changes_in(line, self._source, number, self.format):
                 if change.table != batch.table or size > _LOAD_BYTES:
                     yield from [batch] if batch.put else []
                     batch, size = Change(change.table, []), 0

@@ -7,8 +7,8 @@ rows. A hub reads the rows that it has not seen, so it misses nothing whatever t
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import gevent.lock
@@ -19,6 +19,8 @@ from meshgate.storage.backends.base import Backend, FellBehind
 from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.backends.urls import without_password
 from meshgate.storage.changes import Change, Commit, decode_commit
+from meshgate.storage.migrations.database import migrate_postgres
+from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import BY_NAME
 from meshgate.wire.json import encode
 
@@ -30,6 +32,7 @@ except ImportError:
 T = TypeVar("T")
 
 MAX_READERS = 8
+PATIENCE_SECONDS = 5.0  # at the start, for a hub that is stopping to let go of the database
 FEED_SECONDS = 60.0  # longer than a silent hub is taken to be alive
 _WRITE_LOCK, _HUB_LOCK = 0x6D657368_01, 0x6D657368_02
 _OPTIONS: dict[str, Any] = {"connect_timeout": 3, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
@@ -42,6 +45,7 @@ _SYNCED = (
 )
 # Compressing a large value takes longer than all else that it costs, and holds the write lock meanwhile.
 _UNCOMPRESSED = (("feed", "body"), ("event", "body"), ("message", "body"), ("message", "text"))
+_NAME = "The PostgreSQL database"
 _DIALECT = Dialect(peewee.PostgresqlDatabase(None, prefer_psycopg3=True))
 
 
@@ -61,7 +65,7 @@ class _Connection(Connection):
         except psycopg.DataError as error:
             raise _unfit(error) from None
 
-    def _stream(self, sql: str, parameters: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Generator[Sequence[Any]]:
         with self.driver.cursor("rows") as cursor:
             yield from cursor.execute(sql, parameters)
 
@@ -76,8 +80,8 @@ class Postgres(Backend):
         self._seen: int | None = None
         self._stale = (time.monotonic(), 0)
         try:
-            self._connect_writer(patience=5)
             self._prepare()
+            self._connect_writer(patience=PATIENCE_SECONDS)
         except psycopg.Error as error:
             cause = without_password(re.sub(r"\s+", " ", str(error)).strip(), url)
             raise SetupError(
@@ -155,27 +159,39 @@ class Postgres(Backend):
     def _connect_writer(self, patience: float = 0) -> None:
         writer = self._connect()
         writer.driver.execute(f"{_WRITER_SETTINGS}; {_SYNCED}")
-        claim = f"SELECT pg_try_advisory_lock{'_shared' if self._shared else ''}({_HUB_LOCK})"
-        deadline = time.monotonic() + patience
-        while not writer.execute(claim).fetchone()[0]:
-            if time.monotonic() > deadline:
-                with writer.driver:
-                    raise psycopg.OperationalError(
-                        f"another hub holds this database ({_holder(writer)}). "
-                        "To run several, set redis_url on each of them"
-                    )
-            time.sleep(0.1)
+        try:
+            if not _try_lock(writer, f"lock{'_shared' if self._shared else ''}", patience):
+                raise psycopg.OperationalError(
+                    f"another hub holds this database ({_holder(writer)}). "
+                    "To run several, set redis_url on each of them"
+                )
+            if writer.format(_NAME) != FORMAT:
+                raise FellBehind
+        except BaseException:
+            writer.driver.close()
+            raise
         self.writer = writer
 
     def _prepare(self) -> None:
-        self.writer.driver.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-        if not self.writer.execute("SELECT to_regclass('feed')").fetchone()[0]:
-            self.writer.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
-            self.writer.create_schema()
+        """Creates or migrates the tables, in one transaction."""
+        db = self._connect()
+        with closing(db.driver):
+            db.driver.execute(f"RESET enable_seqscan; BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            if not db.execute("SELECT to_regclass('feed')").fetchone()[0]:
+                db.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
+                db.create_schema()
+            elif (found := db.format(_NAME)) == FORMAT:
+                return
+            elif _try_lock(db, "xact_lock", PATIENCE_SECONDS):
+                migrate_postgres(db, found)
+            else:
+                raise SetupError(
+                    f"{_NAME} must be migrated, but hubs of an earlier release still use it ({_holder(db)}). "
+                    "Stop them all, and then start this one. Nothing was changed."
+                )
             for table, column in _UNCOMPRESSED:
-                self.writer.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
-        self.writer.check_format("The PostgreSQL database")
-        self.writer.execute("COMMIT")
+                db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
+            db.execute("COMMIT")
 
     def _read_feed(self, before: str) -> list[Commit]:
         if not self.writer.driver.closed:
@@ -205,13 +221,21 @@ class Postgres(Backend):
         return cursor.fetchall()
 
 
+def _try_lock(db: Connection, kind: str, patience: float) -> bool:
+    """Takes the lock that each running hub holds: shared by several, or exclusive."""
+    deadline = time.monotonic() + patience
+    while not db.execute(f"SELECT pg_try_advisory_{kind}({_HUB_LOCK})").fetchone()[0]:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
+
+
 def _unfit(error: Exception) -> BadRequest:
     return BadRequest(f"The store cannot hold one of the values: {str(error).splitlines()[0]}. Leave it out.")
 
 
 def _holder(connection: Connection) -> str:
-    labels = "SELECT string_agg(label, ', ') FROM hub"
-    try:
-        return str(connection.execute(labels).fetchone()[0] or "it is starting")
-    except psycopg.errors.UndefinedTable:
-        return "it is starting"
+    return str(
+        connection.execute("SELECT string_agg(label, ', ') FROM hub").fetchone()[0] or "it is starting"
+    )

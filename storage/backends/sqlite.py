@@ -22,6 +22,9 @@ from meshgate.errors import SetupError
 from meshgate.storage.backends.base import Backend
 from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.changes import Commit
+from meshgate.storage.migrations.local import migrate_sqlite
+from meshgate.storage.migrations.progress import reported
+from meshgate.storage.rows import FORMAT
 
 T = TypeVar("T")
 
@@ -45,6 +48,7 @@ class Sqlite(Backend):
         self._workers = ThreadPool(4)
         try:
             path.touch(0o600)
+            self._migrate()
             self.writer = self._connect()
             self._prepare()
             self.writer.execute("PRAGMA busy_timeout = 0")  # `begin` waits, with the event loop running
@@ -84,7 +88,7 @@ class Sqlite(Backend):
         reader = self._connect()
         with closing(reader.driver):
             reader.execute("BEGIN")
-            reader.check_format(str(self._path))  # the first read fixes the moment
+            reader.format(str(self._path))  # the first read fixes the moment
             yield reader
 
     def close(self) -> None:
@@ -106,9 +110,15 @@ class Sqlite(Backend):
         )
         return Connection(database.connection(), _DIALECT)
 
+    def _migrate(self) -> None:
+        db, name = self._connect(), str(self._path)
+        with closing(db.driver):
+            if db.execute("SELECT 1 FROM sqlite_master").fetchall() and (found := db.format(name)) < FORMAT:
+                with reported(name, found) as progress:
+                    self.in_thread(migrate_sqlite, db, self._path, found, progress)
+
     def _prepare(self) -> None:
-        if made := self.writer.execute("SELECT 1 FROM sqlite_master").fetchall():
-            self.writer.check_format(str(self._path))
+        made = self.writer.execute("SELECT 1 FROM sqlite_master").fetchall()
         # At every start: a copy made by `VACUUM INTO` or `.dump` has lost it.
         if self.writer.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
             raise SetupError(f"SQLite cannot keep a WAL beside {self._path}. Put the home on a local disk.")

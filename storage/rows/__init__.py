@@ -1,6 +1,6 @@
 """Everything that is stored. Times are microseconds since the epoch.
 
-A change here is a change of format: raise `FORMAT`, and migrate what earlier formats stored.
+A change here is a change of format: raise `FORMAT`, and add a step in `migrations/`.
 """
 
 from meshgate.storage.rows.access import *  # noqa: F403
@@ -9,4 +9,4 @@ from meshgate.storage.rows.hubs import *  # noqa: F403
 from meshgate.storage.rows.mesh import *  # noqa: F403
 from meshgate.storage.rows.tasks import *  # noqa: F403
 
-FORMAT = 1
+FORMAT = 2

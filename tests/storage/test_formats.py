@@ -12,7 +12,7 @@ from tests.support.hubs import RunningHub
 
 
 @pytest.mark.parametrize("storage", ["sqlite", "json"])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT))
 def test_a_stored_home_opens_whole_and_carries_on(tmp_path, version, storage):
     shutil.copytree(HOMES / f"{version}-{storage}", tmp_path / "home")
     stored = json.loads((tmp_path / "home/expected.json").read_text())

@@ -44,7 +44,7 @@ def test_a_redirect_is_read_like_any_other_answer(fake, monkeypatch):
         HubApi(fake.url).get("/long")
 
 
-def test_a_body_is_written_in_pieces_since_each_write_has_only_the_time_to_connect(fake, monkeypatch):
+def test_a_body_is_written_in_pieces_since_the_timeout_is_for_each_write(fake, monkeypatch):
     sizes, send = [], socket.socket.sendall
     monkeypatch.setattr(socket.socket, "sendall", lambda to, data: sizes.append(len(data)) or send(to, data))
     fake.on("/a", http())

@@ -59,7 +59,7 @@ def test_peers_that_are_coming_back_are_waited_for_in_order(join, relay):
 
 def test_the_pause_doubles_to_a_limit_and_it_never_gives_up(join, relay, monkeypatch):
     alice, pauses = join("alice", relay.url, reconnect_ms=500), []
-    unwanted = alice._connection._unwanted
+    unwanted = alice._connection._closing
     monkeypatch.setattr(unwanted, "wait", lambda seconds: pauses.append(seconds) or unwanted.is_set())
     relay.refusing = True
     relay.cut()

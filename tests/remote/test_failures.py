@@ -9,7 +9,8 @@ import time
 import pytest
 
 from meshgate import RemoteAgent
-from meshgate.client.a2a.request import MAX_ANSWER_BYTES
+from meshgate.client.http.hub_api import HubApi
+from meshgate.client.http.request import MAX_ANSWER_BYTES
 from meshgate.errors import OutcomeUnknown, RemoteError, RemoteTimeout
 from tests.remote.fake import (
     CARD,
@@ -64,7 +65,8 @@ def test_a_send_that_never_left_is_repeated(fake, remote, monkeypatch):
     assert len(fake.seen[SEND]) == 1
 
 
-def test_tls(tmp_path, fake, monkeypatch):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_tls(tmp_path, fake, monkeypatch, variable):
     pem = tmp_path / "both.pem"
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     make += " -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
@@ -77,7 +79,8 @@ def test_tls(tmp_path, fake, monkeypatch):
         secure.on(SEND, stream(WORKING, chunk("ok"), DONE), silence)
         failure = failure_of(RemoteAgent(secure.url).send, "hi")
         assert (failure.cause, "certificate verify failed" in str(failure)) == ("tls", True)
-        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pem))
+        monkeypatch.setenv(variable, str(pem))
+        assert HubApi(secure.url).get(CARD)
         trusting = RemoteAgent(secure.url)
         assert trusting.send("hi").text == "ok"
         assert failure_of(trusting.send, "hi", timeout=0.3).cause == "timeout"

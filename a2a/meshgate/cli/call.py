@@ -15,9 +15,10 @@ import msgspec
 
 from meshgate.cli import options
 from meshgate.cli.operate.control import Control, id_named
-from meshgate.client.a2a import cards, urls
+from meshgate.client.a2a import cards
 from meshgate.client.a2a.remote import Content, RemoteAgent
 from meshgate.client.a2a.result import Result
+from meshgate.client.http import urls
 from meshgate.client.http.hub_api import HubApi
 from meshgate.errors import HubUnreachable, Refused, RemoteError, TaskFailed
 from meshgate.wire import json, states

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import msgspec
 
 from meshgate import errors
-from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi
-from meshgate.client.mesh.remembered import Place, Remembered
+from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi, Problem
+from meshgate.client.mesh.remembered import LastJoin, Remembered
 from meshgate.errors import HubUnreachable
 from meshgate.wire import mesh
 
@@ -82,7 +82,7 @@ class Hub:
 
         agent_id = remember if isinstance(remember, str) else ""
         remembered = Remembered(self.api, agent_id) if remember else None
-        last = remembered.load() if remembered else Place()
+        last = remembered.load() if remembered else LastJoin()
         return Member(
             self,
             (last.project or DEFAULT_PROJECT) if project is None else project,
@@ -162,14 +162,9 @@ class Hub:
         return _decoded(bytes(answer.result.get(key, b"")), shape)
 
 
-class _Problem(msgspec.Struct):
-    code: str
-    message: str
-
-
 class _ProjectAnswer(msgspec.Struct):
     result: dict[str, msgspec.Raw] = {}
-    error: _Problem | None = None
+    error: Problem | None = None
 
 
 def _decoded(body: bytes, shape: type[T]) -> T:

@@ -1,9 +1,11 @@
-"""Threads for the code of users: as many as are needed, reused, and never waited for at exit."""
+"""A thread pool for users' code. It has no upper size, and its threads are never waited for at exit."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import Context
+
+from meshgate.ws.waiting import Waiters
 
 IDLE_SECONDS = 30.0
 
@@ -25,7 +27,7 @@ class Pool:
         self._name, self._flush = name, flush
         self._lock = threading.Lock()
         self.waiting: deque[Job] = deque()
-        self._sleepers: list[threading.Lock] = []
+        self._idle = Waiters(self._lock)
         self._woken = False
         self._closed = False
 
@@ -37,14 +39,11 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            while self._sleepers:
-                self._sleepers.pop().release()
+            self._idle.notify()
 
     def _wake(self) -> None:
         if self.waiting and not self._woken:
-            if self._sleepers:
-                self._sleepers.pop().release()
-            else:
+            if not self._idle.wake_newest():
                 try:
                     threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 except RuntimeError:
@@ -52,8 +51,6 @@ class Pool:
             self._woken = True
 
     def _work(self) -> None:
-        bell = threading.Lock()
-        bell.acquire()
         while True:
             job = self._take(just_woken=True)
             self._flush()
@@ -61,8 +58,9 @@ class Pool:
                 Context().run(job)
                 job = self._take(just_woken=False)
             self._flush()
-            if not self._sleep(bell):
-                return
+            with self._lock:
+                if self._closed or not self._idle.wait_for(lambda: self._closed, IDLE_SECONDS):
+                    return
 
     def _take(self, *, just_woken: bool) -> Job | None:
         with self._lock:
@@ -71,17 +69,3 @@ class Pool:
             job = self.waiting.popleft() if self.waiting else None
             self._wake()
         return job
-
-    def _sleep(self, bell: threading.Lock) -> bool:
-        """Says whether it was woken."""
-        with self._lock:
-            if self._closed:
-                return False
-            self._sleepers.append(bell)
-        if bell.acquire(timeout=IDLE_SECONDS):
-            return True
-        with self._lock:
-            if bell in self._sleepers:
-                self._sleepers.remove(bell)
-                return False
-        return bell.acquire()

@@ -53,7 +53,7 @@ class Fold:
     def task(self, history_length: int | None = None) -> Task:
         history = self._history if history_length is None else self._history[-history_length:]
         artifacts = [
-            first if len(chunks) == 1 else replace(first, parts=_joined(chunks))
+            first if len(chunks) == 1 else replace(first, parts=join_chunks(chunks))
             for first, chunks in self._artifacts.values()
         ]
         return Task(
@@ -81,7 +81,7 @@ class Fold:
         self.status = TaskStatus(states.SUBMITTED, None, timestamp)
 
 
-def _joined(chunks: list[list[Part]]) -> list[Part]:
+def join_chunks(chunks: list[list[Part]]) -> list[Part]:
     """Streamed text becomes one part, with nothing between its chunks."""
     parts: list[Part] = []
     for media_type, run in groupby(chunks, _text_type):

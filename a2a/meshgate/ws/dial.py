@@ -1,8 +1,8 @@
 """Opens a WebSocket, with simple-websocket's handshake."""
 
 import socket
-import ssl
 import time
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from simple_websocket.ws import Base
@@ -11,15 +11,15 @@ from wsproto.events import AcceptConnection, RejectConnection, RejectData, Reque
 from wsproto.utilities import RemoteProtocolError
 
 from meshgate.ws.link import MAX_BACKLOG_BYTES, Link, NoThread
+from meshgate.ws.tls import tls_context
 
 
+@dataclass(eq=False)
 class HandshakeRefused(Exception):
     """The server answered the upgrade with an ordinary HTTP response."""
 
-    def __init__(self, status: int, body: bytes) -> None:
-        super().__init__(f"HTTP {status}")
-        self.status = status
-        self.body = body
+    status: int
+    body: bytes
 
 
 class _Client(Base):
@@ -56,7 +56,6 @@ def dial(
     max_frame: int,
     max_backlog: int = MAX_BACKLOG_BYTES,
     timeout: float = 10.0,
-    tls: ssl.SSLContext | None = None,
 ) -> Link:
     """Connects to a ws, wss, http or https URL. Raises `OSError` or `HandshakeRefused`."""
     parts = urlsplit(url)
@@ -65,7 +64,7 @@ def dial(
     try:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if secure:
-            sock = (tls or ssl.create_default_context()).wrap_socket(sock, server_hostname=parts.hostname)
+            sock = tls_context().wrap_socket(sock, server_hostname=parts.hostname)
         headers = [(b"Authorization", f"Bearer {token}".encode())] if token else []
         client = _Client(sock, Request(parts.netloc, parts.path or "/", extra_headers=headers))
     except RemoteProtocolError as error:

@@ -19,12 +19,12 @@ Ending = tuple[int, str]  # a close code and its reason
 class Framing:
     """`read` gives the messages, and notes in the public fields what else came."""
 
-    __slots__ = ("_kind", "_masked", "_parser", "_pieces", "answered", "fault", "goodbye", "pong")
+    __slots__ = ("_kind", "_masked", "_parser", "_pieces", "fault", "got_pong", "peer_close", "pong")
 
     def __init__(self, *, client: bool, max_frame: int) -> None:
-        self.answered = False  # a pong came
+        self.got_pong = False
         self.pong = b""  # the answer to the last ping
-        self.goodbye: Ending | None = None  # the peer's
+        self.peer_close: Ending | None = None
         self.fault: Ending | None = None  # why no further message will be read
         self._parser = Protocol(Side.CLIENT if client else Side.SERVER, max_size=max_frame)
         self._masked = client
@@ -42,9 +42,9 @@ class Framing:
             elif frame.opcode is PING:
                 self.pong = Frame(PONG, frame.data).serialize(mask=self._masked)
             elif frame.opcode is PONG:
-                self.answered = True
+                self.got_pong = True
             elif parser.close_rcvd:
-                self.goodbye = int(parser.close_rcvd.code), parser.close_rcvd.reason
+                self.peer_close = int(parser.close_rcvd.code), parser.close_rcvd.reason
         if parser.parser_exc and parser.close_sent:
             self.fault = self.fault or (int(parser.close_sent.code), parser.close_sent.reason)
         return messages

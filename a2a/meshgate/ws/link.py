@@ -21,6 +21,7 @@ from typing import Self
 from simple_websocket.ws import Base
 
 from meshgate.ws.framing import Framing
+from meshgate.ws.waiting import Waiters
 
 PING_SECONDS = 10.0
 MAX_BACKLOG_BYTES = 64 << 20
@@ -58,13 +59,6 @@ class NoThread:
         pass
 
 
-class _Condition(threading.Condition):
-    def __init__(self, lock: threading.Lock) -> None:
-        super().__init__(lock)
-        # Its own test tries to take the lock, and gevent then yields with the lock held.
-        self._is_owned = lock.locked
-
-
 def _poll(descriptor: int, writing: bool, seconds: float) -> None:
     poller = select.poll()
     poller.register(descriptor, select.POLLOUT if writing else select.POLLIN)
@@ -87,10 +81,10 @@ class Link:
         self._descriptor = self._socket.fileno()
         self._max_backlog, self._wait = max_backlog, wait
         self._lock = threading.Lock()
-        self._changed = _Condition(self._lock)
+        self._waiters = Waiters(self._lock)
         self._frames: deque[bytes] = deque()
         self._unsent = memoryview(b"")
-        self._ping = self._farewell = b""
+        self._ping = self._close_frame = b""
         self._writing = False  # in the background
         self._heard = _SIGN_OF_LIFE
         self._ended = False  # nothing more will be read
@@ -104,7 +98,7 @@ class Link:
         with suppress(LinkClosed):
             self.receive()  # closing with bytes unread would reset the peer before it saw why
         with self._lock:
-            self._changed.wait_for(lambda: not self._writing)
+            self._waiters.wait_for(lambda: not self._writing)
         self._framing.release()
         self._websocket.connected = False
         self._socket.close()
@@ -125,7 +119,7 @@ class Link:
                 messages = self._read()
             now = time.monotonic()
             if now >= self._next_ping:
-                self._beat(now)
+                self._heartbeat(now)
             if messages or (now >= deadline and not self._ended):
                 return messages
         assert self.closed
@@ -162,10 +156,10 @@ class Link:
     def wait_for_room(self, limit: int, timeout: float | None = None) -> bool:
         """Waits until at most `limit` bytes are queued, or the link has closed."""
         with self._lock:
-            return self._changed.wait_for(lambda: self.backlog <= limit or bool(self.closed), timeout)
+            return self._waiters.wait_for(lambda: self.backlog <= limit or bool(self.closed), timeout)
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
-        """Sends what is queued, then says goodbye. It does not wait."""
+        """Sends what is queued, then the close frame. It does not wait."""
         with self._lock:
             self._close(code, reason)
 
@@ -174,7 +168,7 @@ class Link:
             self._frames.clear()
             self._close(code, reason)
 
-    # All that follows, but for `_beat` and `_keep_writing`, runs under the lock.
+    # All that follows, but for `_heartbeat` and `_keep_writing`, runs under the lock.
 
     def _read(self) -> list[str | bytes]:
         try:
@@ -191,22 +185,22 @@ class Link:
         self._heard += len(data)
         if framing.fault:
             self._close(*framing.fault)
-        if framing.goodbye:
-            self._end(*framing.goodbye)
+        if framing.peer_close:
+            self._end(*framing.peer_close)
         if self.closed:
             framing.pong = b""
         elif framing.pong and not self._write():
             self._wake_writer()
         return [] if was_closed else messages
 
-    def _beat(self, now: float) -> None:
+    def _heartbeat(self, now: float) -> None:
         self._next_ping = now + PING_SECONDS
-        if self._heard < _SIGN_OF_LIFE and not self._framing.answered:
+        if self._heard < _SIGN_OF_LIFE and not self._framing.got_pong:
             self.abort(POLICY, SILENT)
             self._ended = True
             return
         with self._lock:
-            self._heard, self._framing.answered = 0, False
+            self._heard, self._framing.got_pong = 0, False
             if not self.closed:
                 self._ping = self._framing.ping()
         self.flush()
@@ -215,14 +209,14 @@ class Link:
         if not self.closed:
             self.closed = LinkClosed(code, reason)
             if code != LOST:
-                self._farewell = self._framing.close(code, reason)
+                self._close_frame = self._framing.close(code, reason)
             self._wake_writer()
 
     def _end(self, code: int, reason: str) -> None:
         self._ended = True
         self._frames.clear()
         self._close(code, reason)
-        self._changed.notify_all()
+        self._waiters.notify()
 
     def _write(self) -> bool:
         """Writes until the socket is full, and says whether all has left."""
@@ -233,7 +227,7 @@ class Link:
             return False
         except OSError:
             self._frames.clear()
-            self._farewell = b""
+            self._close_frame = b""
             self._close(LOST, "the connection was lost")
         self._unsent = memoryview(b"")
         return True
@@ -243,9 +237,9 @@ class Link:
         self._framing.pong = self._ping = b""
         if self._frames:
             data += self._framed()
-        elif self._farewell:
-            data += self._farewell
-            self._farewell = b""
+        elif self._close_frame:
+            data += self._close_frame
+            self._close_frame = b""
         self._unsent = memoryview(data)
         return bool(data)
 
@@ -270,7 +264,7 @@ class Link:
 
     def _wake_writer(self) -> None:
         if self._writing:
-            self._changed.notify_all()
+            self._waiters.notify()
         else:
             self._writing = True
             _thread.start_new_thread(self._keep_writing, ())  # `Thread.start` would wait for it
@@ -285,13 +279,13 @@ class Link:
                 if blocked and before != (self.backlog, len(self._unsent)):
                     self._heard = _SIGN_OF_LIFE  # a slow reader, with our ping behind its data
                 blocked = not done
-                self._changed.notify_all()
+                self._waiters.notify()
                 if self.closed:
                     give_up = min(give_up, time.monotonic() + _CLOSE_SECONDS)
                     if done:
-                        self._changed.wait_for(lambda: self._ended, _CLOSE_SECONDS / 2)
+                        self._waiters.wait_for(lambda: self._ended, _CLOSE_SECONDS / 2)
                         break
-                elif done and not self._changed.wait_for(self._has_work, 1.0):
+                elif done and not self._waiters.wait_for(self._has_work, 1.0):
                     self._writing = False
                     return
             if blocked:
@@ -300,7 +294,7 @@ class Link:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS: the reader may be in it
         with self._lock:
             self._writing = False
-            self._changed.notify_all()
+            self._waiters.notify()
 
     def _has_work(self) -> bool:
         return bool(self._frames or self._unsent or self._framing.pong or self._ping or self.closed)

@@ -1,4 +1,4 @@
-"""A2A's operations as a client spells them: JSON-RPC in 1.0 and 0.3, and HTTP+JSON."""
+"""A2A's operations as a client sends them: JSON-RPC in 1.0 and 0.3, and HTTP+JSON."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,16 +7,16 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from meshgate.client.a2a import urls
-from meshgate.client.a2a.request import Deadline, Request
+from meshgate.client.a2a import failures
 from meshgate.client.a2a.sse import read_events
-from meshgate.client.http import failures
+from meshgate.client.http import urls
+from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import Refused, RemoteError
 from meshgate.wire import a2a, json, protojson, rpc, v03
 from meshgate.wire.text import new_id
 
 if TYPE_CHECKING:
-    from meshgate.client.http.transport import Answer, Transport
+    from meshgate.client.a2a.transport import RemoteAnswer, Transport
 
 T = TypeVar("T")
 Events = Iterator[tuple[a2a.StreamResponse, str]]  # each with the stream's last event id
@@ -25,7 +25,7 @@ _READS = ("GetTask", "ListTasks", "SubscribeToTask")
 _METHODS_03 = {operation: method for method, operation in v03.METHODS.items()}
 
 
-class Binding:
+class ClientBinding:
     """Calls one interface of a card."""
 
     def __init__(self, transport: "Transport", interface: a2a.Interface) -> None:
@@ -50,23 +50,23 @@ class Binding:
             yield iter([(self._parse(operation, answer, answer.body, a2a.StreamResponse), "")])
             return
         with contextlib.closing(answer):
-            chunks = answer.chunks()
+            chunks = answer.iter_content()
             yield (
                 (self._parse(operation, answer, event.data, a2a.StreamResponse), event.id.decode("latin-1"))
                 for event in read_events(chunks)
                 if event.data
             )
-            answer.finish(chunks)
+            answer.drain(chunks)
 
     def _request(self, operation: str, params: a2a.Proto) -> Request:
-        verb, url, body = self._spell(rpc.OPERATIONS[operation], params)
+        verb, url, body = self._encode(rpc.OPERATIONS[operation], params)
         headers = {"A2A-Version": self.interface.protocol_version, "Accept": "application/json"}
         if body is None:
             return Request(verb, url, headers)
         headers["Content-Type"] = "application/json"
         return Request(verb, url, headers, json.encode(body), operation in _READS)
 
-    def _parse(self, operation: str, answer: "Answer", body: bytes, kind: type[T]) -> T:
+    def _parse(self, operation: str, answer: "RemoteAnswer", body: bytes, kind: type[T]) -> T:
         succeeded = answer.status < 300
         try:
             value = json.decode(body)
@@ -82,7 +82,7 @@ class Binding:
         fields: dict[str, Any] = msgspec.to_builtins(params)
         return fields | {"tenant": self.interface.tenant} if self.interface.tenant else fields
 
-    def _spell(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
+    def _encode(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
         """The verb, the URL and the body."""
         raise NotImplementedError
 
@@ -91,8 +91,8 @@ class Binding:
         return value
 
 
-class JsonRpc(Binding):
-    def _spell(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
+class JsonRpcClient(ClientBinding):
+    def _encode(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
         return self._envelope(operation.name, self._fields(params))
 
     def _envelope(self, method: str, params: dict[str, Any]) -> tuple[str, str, Any]:
@@ -108,8 +108,8 @@ class JsonRpc(Binding):
         return value["result"]
 
 
-class JsonRpc03(JsonRpc):
-    def _spell(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
+class JsonRpc03Client(JsonRpcClient):
+    def _encode(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
         if operation.name not in _METHODS_03:
             text = f"{urls.shown(self.interface.url)} speaks A2A 0.3, which has no {operation.name}."
             raise RemoteError(text, "unsupported_operation")
@@ -119,8 +119,8 @@ class JsonRpc03(JsonRpc):
         return v03.result_in(operation, super()._result(operation, value))
 
 
-class HttpJson(Binding):
-    def _spell(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
+class RestClient(ClientBinding):
+    def _encode(self, operation: rpc.Operation, params: a2a.Proto) -> tuple[str, str, Any]:
         fields = self._fields(params)
         path = operation.path.format(id=quote(fields.pop("id", ""), safe=""))
         if tenant := fields.pop("tenant", ""):
@@ -131,7 +131,7 @@ class HttpJson(Binding):
         return operation.verbs[0], urls.below(self.interface.url, path, query), None
 
 
-def bind(transport: "Transport", interface: a2a.Interface) -> Binding:
+def bind(transport: "Transport", interface: a2a.Interface) -> ClientBinding:
     if interface.protocol_binding == "HTTP+JSON":
-        return HttpJson(transport, interface)
-    return (JsonRpc03 if interface.protocol_version == "0.3" else JsonRpc)(transport, interface)
+        return RestClient(transport, interface)
+    return (JsonRpc03Client if interface.protocol_version == "0.3" else JsonRpcClient)(transport, interface)

@@ -7,15 +7,15 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from meshgate.client.a2a import urls
-from meshgate.client.a2a.request import Deadline, Request
+from meshgate.client.http import urls
+from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import Refused, RemoteError
 from meshgate.wire import json, protojson, v03
 from meshgate.wire.a2a import AgentCard, Interface
 from meshgate.wire.text import quoted
 
 if TYPE_CHECKING:
-    from meshgate.client.http.transport import Transport
+    from meshgate.client.a2a.transport import Transport
 
 MAX_CARD_BYTES = 1 << 20
 WELL_KNOWN = "/.well-known/agent-card.json"

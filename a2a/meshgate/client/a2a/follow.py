@@ -3,17 +3,17 @@
 import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator
-from itertools import groupby
 
 from msgspec.structs import replace
 
-from meshgate.client.a2a.bindings import Binding
-from meshgate.client.a2a.request import Deadline
-from meshgate.client.a2a.urls import shown
-from meshgate.client.http import failures
+from meshgate.client.a2a import failures
+from meshgate.client.a2a.bindings import ClientBinding
+from meshgate.client.http.request import Deadline
+from meshgate.client.http.urls import shown
 from meshgate.errors import OutcomeUnknown, RemoteError, RemoteTimeout
 from meshgate.wire import a2a, states
 from meshgate.wire.a2a import StreamResponse
+from meshgate.wire.fold import join_chunks
 from meshgate.wire.text import quoted
 
 CANCEL_SECONDS = 1.0
@@ -22,9 +22,11 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.005, 1.0
 OnTask = Callable[[str, str], None]
 
 
-class Follower:
+class TaskWatcher:
+    """Gives the events of one remote task, from streams or by polling."""
+
     def __init__(
-        self, binding: Binding, streams: bool, deadline: Deadline, on_task: OnTask | None = None
+        self, binding: ClientBinding, streams: bool, deadline: Deadline, on_task: OnTask | None = None
     ) -> None:
         self._binding, self._streams, self._deadline, self._on_task = binding, streams, deadline, on_task
         # In 0.3 a subscription need not open with the task, so nothing tells what was missed. And while
@@ -90,7 +92,7 @@ class Follower:
         except RemoteError as error:
             if not self._task_id or error.cause in ("timeout", "too_large"):
                 raise
-            if error.cause not in failures.PASSING:
+            if error.cause not in failures.TRANSIENT:
                 yield from self._poll(self._task_id)  # its own account of a failure is the better one
                 if not self._settled:
                     raise
@@ -110,7 +112,7 @@ class Follower:
                 yield from self._poll(self._task_id)
                 self._trouble = None
             except RemoteError as error:
-                if error.cause not in failures.PASSING:
+                if error.cause not in failures.TRANSIENT:
                     raise
                 self._trouble = error
 
@@ -135,7 +137,7 @@ class Follower:
         except RemoteError as error:
             if error.cause in ("timeout", "too_large"):
                 raise
-            self._resumes = error.cause in failures.PASSING
+            self._resumes = error.cause in failures.TRANSIENT
 
     def _poll(self, task_id: str) -> Iterator[StreamResponse]:
         task = self._binding.call("GetTask", a2a.TaskRequest(task_id, 0), a2a.Task, self._deadline)
@@ -185,7 +187,7 @@ class Follower:
 
 
 def send_once(
-    binding: Binding, message: a2a.Message, configuration: a2a.SendConfiguration, deadline: Deadline
+    binding: ClientBinding, message: a2a.Message, configuration: a2a.SendConfiguration, deadline: Deadline
 ) -> StreamResponse:
     request = a2a.SendMessageRequest(_in_context(binding, message, deadline), configuration)
     answer = binding.call("SendMessage", request, StreamResponse, deadline)
@@ -194,7 +196,7 @@ def send_once(
     return answer
 
 
-def _in_context(binding: Binding, message: a2a.Message, deadline: Deadline) -> a2a.Message:
+def _in_context(binding: ClientBinding, message: a2a.Message, deadline: Deadline) -> a2a.Message:
     """A 1.0 server infers a task's context (§3.4.3). The official 0.3 server would make up a new one."""
     if message.context_id or not message.task_id or binding.interface.protocol_version != "0.3":
         return message
@@ -209,16 +211,5 @@ def join_text(task: a2a.Task) -> a2a.Task:
 
 
 def _joined(artifact: a2a.Artifact) -> a2a.Artifact:
-    if len(artifact.parts) < 2:
-        return artifact
-    parts: list[a2a.Part] = []
-    for media_type, run in groupby(artifact.parts, _text_type):
-        if media_type is None:
-            parts.extend(run)
-        else:
-            parts.append(a2a.Part("".join([part.text or "" for part in run]), media_type=media_type))
-    return replace(artifact, parts=parts)
-
-
-def _text_type(part: a2a.Part) -> str | None:
-    return part.media_type if part.text is not None and not part.metadata and not part.filename else None
+    parts = artifact.parts
+    return artifact if len(parts) < 2 else replace(artifact, parts=join_chunks([[part] for part in parts]))

@@ -5,13 +5,14 @@ import os
 from collections.abc import Generator, Iterable
 from typing import Any, Self, TypedDict, Unpack
 
-from meshgate.client.a2a import cards, urls
-from meshgate.client.a2a.bindings import Binding, bind
-from meshgate.client.a2a.follow import Follower, OnTask, join_text, send_once
-from meshgate.client.a2a.request import Deadline
+from meshgate.client.a2a import cards
+from meshgate.client.a2a.bindings import ClientBinding, bind
+from meshgate.client.a2a.follow import OnTask, TaskWatcher, join_text, send_once
 from meshgate.client.a2a.result import Result
 from meshgate.client.a2a.stream import Outcome, Stream
 from meshgate.client.files import File, FileLike
+from meshgate.client.http import urls
+from meshgate.client.http.request import Deadline
 from meshgate.wire import a2a
 from meshgate.wire.text import new_id
 
@@ -48,14 +49,14 @@ class RemoteAgent:
         version: str | None = None,
         endpoint: str | None = None,
     ) -> None:
-        from meshgate.client.http.transport import Transport  # requests loads with the first client
+        from meshgate.client.a2a.transport import Transport  # requests loads with the first client
 
         self.url = urls.checked(card_url)
         self.timeout = timeout
         self._wanted = cards.spoken(binding, version)
         self._endpoint = endpoint and urls.checked(endpoint)
         self._transport = Transport(self.url, token)
-        self._found: tuple[a2a.AgentCard, Binding] | None = None
+        self._found: tuple[a2a.AgentCard, ClientBinding] | None = None
 
     def __repr__(self) -> str:
         return f"RemoteAgent({urls.shown(self.url)!r})"
@@ -105,11 +106,11 @@ class RemoteAgent:
 
         `on_task` is told the task's id and context as soon as they are known.
         """
-        yield from self._follower(timeout, on_task).send(message)
+        yield from self._watcher(timeout, on_task).send(message)
 
     def subscribe(self, task_id: str, *, timeout: float | None = None) -> Stream:
         """The task's text so far, then the rest as it comes. Closing it leaves the task running."""
-        return Stream(self._follower(timeout).watch(_checked_id(task_id)))
+        return Stream(self._watcher(timeout).watch(_checked_id(task_id)))
 
     def get(self, task_id: str, *, timeout: float | None = None) -> Result:
         """The task as it is now, in whatever state."""
@@ -148,15 +149,15 @@ class RemoteAgent:
         task = self._connect(deadline)[1].call(operation, request, a2a.Task, deadline)
         return Result.of(join_text(task))
 
-    def _follower(self, timeout: float | None, on_task: OnTask | None = None) -> Follower:
+    def _watcher(self, timeout: float | None, on_task: OnTask | None = None) -> TaskWatcher:
         deadline = self._deadline(timeout)
         card, binding = self._connect(deadline)
-        return Follower(binding, card.capabilities.streaming, deadline, on_task)
+        return TaskWatcher(binding, card.capabilities.streaming, deadline, on_task)
 
     def _deadline(self, timeout: float | None = None) -> Deadline:
         return Deadline(self.timeout if timeout is None else timeout)
 
-    def _connect(self, deadline: Deadline) -> tuple[a2a.AgentCard, Binding]:
+    def _connect(self, deadline: Deadline) -> tuple[a2a.AgentCard, ClientBinding]:
         if not self._found:
             card = cards.find(self._transport, self.url, deadline)
             interface = cards.choose(card, self.url, self._wanted, self._endpoint)

@@ -10,14 +10,15 @@ from meshgate.client.mesh.connection import log
 from meshgate.client.mesh.inbox import Inbox
 from meshgate.client.mesh.reactor import reactor
 from meshgate.client.mesh.received import Received
+from meshgate.ws.waiting import Waiters
 
 MAX_WAITING_EVENTS = 200_000
 
 T = TypeVar("T")
 
 
-class Lane:
-    """Has `work` called in the shared pool after each `poke`, and never twice at once.
+class SerialJob:
+    """Runs `work` in the shared pool after each `schedule`, and never twice at once.
 
     It waits for `joined`, because a callback mostly uses the member that `join` has yet to return.
     """
@@ -26,33 +27,32 @@ class Lane:
         self.thread = 0  # the one that is in it
         self._work, self._joined = work, joined
         self._lock = threading.Lock()
-        self._idle = threading.Condition(self._lock)
-        self._pokes = 0
+        self._waiters = Waiters(self._lock)
+        self._pending = 0
 
-    def poke(self) -> None:
+    def schedule(self) -> None:
         with self._lock:
-            self._pokes += 1
-            if self._pokes > 1:
+            self._pending += 1
+            if self._pending > 1:
                 return
         reactor.soon(self._run)
 
     def wait(self, timeout: float) -> None:
         with self._lock:
-            self._idle.wait_for(lambda: not self._pokes, timeout)
+            self._waiters.wait_for(lambda: not self._pending, timeout)
 
     def _run(self) -> None:
         if not self._joined.is_set():
             self._joined.wait()
         self.thread = threading.get_ident()
         while True:
-            served = self._pokes
+            served = self._pending
             self._work()
             with self._lock:
-                self._pokes -= served
-                if not self._pokes:
+                self._pending -= served
+                if not self._pending:
                     self.thread = 0
-                    self._idle.notify_all()
-                    return
+                    return self._waiters.notify()
 
 
 class MessagePump:
@@ -66,15 +66,15 @@ class MessagePump:
         joined: threading.Event,
     ) -> None:
         self._inbox, self._activity, self._on_message = inbox, activity, on_message
-        self._lane = Lane(self._hand_over, joined)
-        inbox.on_arrival = self._lane.poke
+        self._job = SerialJob(self._hand_over, joined)
+        inbox.on_arrival = self._job.schedule
 
     def finish(self, timeout: float) -> None:
         """Lets it deal with what it has. A callback that closes its own member has dealt with its message."""
-        if self._lane.thread == threading.get_ident():
+        if self._job.thread == threading.get_ident():
             self._inbox.settle(self._current)
         else:
-            self._lane.wait(timeout)
+            self._job.wait(timeout)
 
     def _hand_over(self) -> None:
         inbox = self._inbox
@@ -91,12 +91,12 @@ class MessagePump:
         self._activity.handling = False
 
 
-class Events:
+class CallbackQueue:
     """Calls the other callbacks, one at a time and in order."""
 
     def __init__(self, joined: threading.Event) -> None:
         self._queue: deque[tuple[Callable[[Any], object], Sequence[Any]]] = deque()
-        self._lane = Lane(self._call, joined)
+        self._job = SerialJob(self._call, joined)
         self._posted = self._done = 0
         self._behind = False
 
@@ -108,7 +108,7 @@ class Events:
         if not self._behind:
             self._posted += len(events)
             self._queue.append((callback, events))
-            self._lane.poke()
+            self._job.schedule()
         elif not was_behind:
             log.warning("A callback is %d events behind. Further ones are dropped.", MAX_WAITING_EVENTS)
 

@@ -4,17 +4,21 @@ import logging
 import random
 import threading
 import time
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from meshgate import errors
-from meshgate.client.http.hub_api import CONNECT_SECONDS, HubApi
+from meshgate.client.http.hub_api import HubApi
+from meshgate.client.http.request import CONNECT_SECONDS
 from meshgate.client.mesh.reactor import reactor
 from meshgate.errors import HubUnreachable, MeshgateError, NameInUse, NotConnected, Unavailable
 from meshgate.wire.json import encode
 from meshgate.wire.mesh import MAX_FRAME_BYTES, Claimed, Error, Hello, HubFrame
 from meshgate.ws.link import Link, LinkClosed
+
+if TYPE_CHECKING:
+    from meshgate.client.mesh.presence import Dispatcher
 
 MAX_RECONNECT_SECONDS = 10.0
 GRACE_SECONDS = 30.0  # after a drop: for the hub to let go of our dead socket, and for peers to come back
@@ -24,26 +28,13 @@ log = logging.getLogger("meshgate.client")
 _decode: msgspec.json.Decoder[list[HubFrame] | HubFrame] = msgspec.json.Decoder(list[HubFrame] | HubFrame)
 
 
-class Listener(Protocol):
-    """Called by one thread at a time. It must not block: no member's socket is read meanwhile."""
+class HubSocket:
+    """A member's socket. It reconnects with backoff, and tells `listener` all that happens."""
 
-    def connected(self, link: Link, claimed: Claimed) -> None: ...
-
-    def heard(self, link: Link, frames: list[HubFrame]) -> None:
-        """Also called about once a second, with no frames."""
-
-    def dropped(self, reason: MeshgateError) -> None:
-        """A socket has closed, or another attempt has failed."""
-
-    def stopped(self, reason: MeshgateError) -> None:
-        """The last call."""
-
-
-class Connection:
-    def __init__(self, api: HubApi, hello: Hello, listener: Listener, reconnect_seconds: float) -> None:
+    def __init__(self, api: HubApi, hello: Hello, listener: "Dispatcher", reconnect_seconds: float) -> None:
         self._api, self._hello, self._listener = api, hello, listener
         self._first_pause = reconnect_seconds
-        self._unwanted = threading.Event()
+        self._closing = threading.Event()
         self._link: Link | None = None
         self._early: list[HubFrame] = []  # the frames that came with `claimed`
         self._thread = threading.Thread(target=self._run, name=f"meshgate-{hello.name}", daemon=True)
@@ -61,7 +52,7 @@ class Connection:
         self._thread.start()
 
     def close(self, timeout: float) -> None:
-        self._unwanted.set()
+        self._closing.set()
         if link := self._link:
             link.close()
             self._thread.join(timeout)
@@ -79,20 +70,20 @@ class Connection:
             self._listener.stopped(reason)
 
     def _serve(self, link: Link) -> None:
-        heard = self._listener.heard
+        received = self._listener.received
         with link:
-            if self._unwanted.is_set():
+            if self._closing.is_set():
                 link.close()
-            heard(link, self._early)
+            received(link, self._early)
             try:
-                reactor.serve(link, lambda: heard(link, _decoded(link.receive(0))))
+                reactor.serve(link, lambda: received(link, _decoded(link.receive(0))))
             except LinkClosed as closed:
                 self._listener.dropped(HubUnreachable(f"The connection to the hub ended: {closed}."))
         self._link = None
 
     def _reconnect(self, pause: float) -> Link:
         first_refusal = None
-        while not self._unwanted.wait(pause * random.uniform(0.75, 1)):
+        while not self._closing.wait(pause * random.uniform(0.75, 1)):
             pause = max(self._first_pause, min(pause * 2, MAX_RECONNECT_SECONDS))
             try:
                 return self._claim()

@@ -45,7 +45,7 @@ class Inbox:
             return
         fresh: list[Received] = []
         answers = []
-        debts = (link, False), (link, True)
+        owed_to = (link, False), (link, True)
         for frame in frames:
             message = frame.message
             late = frame.queued or self._late
@@ -54,7 +54,7 @@ class Inbox:
             try:
                 received = Received.of(message, self._folder)
                 if late:
-                    self._owed[message.message_id] = debts[frame.queued]
+                    self._owed[message.message_id] = owed_to[frame.queued]
                 if not (message.reply_to and self._claim(received)):
                     self._reserve(message, len(fresh), frame.queued)
                     fresh.append(received)
@@ -68,7 +68,7 @@ class Inbox:
             if self._stopped:  # since this began: nobody is left to take them
                 return
             self._messages += fresh
-            if answers:  # ahead of any goodbye
+            if answers:  # ahead of any close frame
                 link.queue(*answers)
         if link.backlog:
             link.flush()
@@ -103,7 +103,7 @@ class Inbox:
         """Answers the hub, if that is still owed."""
         if (message_id := received.wire.message_id) in self._owed:
             self._settled.append((message_id, error))
-            reactor.flush_soon(self, last=not self._messages)
+            reactor.flush_soon(self.flush, last=not self._messages)
         return received
 
     def flush(self) -> None:
@@ -117,7 +117,7 @@ class Inbox:
                         self._answered[message_id] = answer
             while len(self._answered) > _REMEMBERED_ANSWERS:
                 self._answered.popitem(last=False)
-            for link, frames in answers.items():  # ahead of any goodbye
+            for link, frames in answers.items():  # ahead of any close frame
                 link.queue(*frames)
         for link in answers:
             link.flush()

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from meshgate.client.files import File, FileLike
 from meshgate.client.mesh.attachments import AttachmentFolder, packed
-from meshgate.client.mesh.callbacks import Events, MessagePump
-from meshgate.client.mesh.connection import Connection
+from meshgate.client.mesh.callbacks import CallbackQueue, MessagePump
+from meshgate.client.mesh.connection import HubSocket
 from meshgate.client.mesh.inbox import Inbox
-from meshgate.client.mesh.outbox import WAIT_SECONDS, Outbox, Sent
-from meshgate.client.mesh.presence import Presence, PresenceChange, Watchers
+from meshgate.client.mesh.outbox import WAIT_SECONDS, MemberOutbox, Sent
+from meshgate.client.mesh.presence import Dispatcher, PresenceChange
 from meshgate.client.mesh.received import Received
-from meshgate.client.mesh.remembered import Place, Remembered
+from meshgate.client.mesh.remembered import LastJoin, Remembered
 from meshgate.client.mesh.tools import mesh_tools
 from meshgate.client.tools import Tool
 from meshgate.errors import BadRequest, MeshgateError, MessageRejected, NotConnected, Timeout
@@ -64,19 +64,19 @@ class Member:
         self._projects: list[str] = []
         self._ids = map(f"{now_us() // 1000:x}{os.urandom(8).hex()}-{{:06x}}".format, itertools.count())
         self._folder = AttachmentFolder(attachments_dir)
-        self._outbox = Outbox()
+        self._outbox = MemberOutbox()
         late = acknowledge == "taken" or on_message is not None
         self._inbox = Inbox(self._folder, self._outbox.answer, size=inbox_size, late=late)
         joined = self._joined = threading.Event()
-        watchers = Watchers(on_presence, on_delivery, on_change)
-        self._presence = Presence(name, self._inbox, self._outbox, watchers, Events(joined))
+        listener = self._presence = Dispatcher(name, self._inbox, self._outbox, CallbackQueue(joined))
+        listener.on_presence, listener.on_delivery, listener.on_change = on_presence, on_delivery, on_change
         self._pump = on_message and MessagePump(self._inbox, self._presence.activity, on_message, joined)
         hello = mesh.Hello(mesh.PROTOCOL_VERSION, project, name, list(mesh.FEATURES))
-        self._connection = Connection(hub.api, hello, self._presence, reconnect_ms / 1000)
+        self._connection = HubSocket(hub.api, hello, listener, reconnect_ms / 1000)
         self._connection.start(wait=wait)
         try:
             if remembered:
-                remembered.save(Place(project, name))
+                remembered.save(LastJoin(project, name))
         except MeshgateError:
             self.close()
             raise

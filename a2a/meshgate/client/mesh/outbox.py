@@ -3,16 +3,17 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from meshgate import errors
 from meshgate.client.mesh.connection import GRACE_SECONDS, log
 from meshgate.client.mesh.reactor import reactor
 from meshgate.client.mesh.received import Received
-from meshgate.client.waiting import Waiting
 from meshgate.errors import MeshgateError, MessageIdConflict, RecipientNotPresent, Timeout, Unavailable
 from meshgate.wire.mesh import Accepted, Delivery, Error, Status
 from meshgate.wire.text import quoted
 from meshgate.ws.link import Link
+from meshgate.ws.waiting import Waiters
 
 WAIT_SECONDS = 30.0
 MAX_UNACCEPTED_BYTES = 16 << 20  # beyond it a sender waits
@@ -20,41 +21,24 @@ MAX_KEPT_BYTES = 64 << 20  # beyond it the oldest outcomes are no longer followe
 _OVERHEAD_BYTES = 1024
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Sent:
     """A message on its way. `ref` and `recipients` are set once the hub has stored it."""
 
-    __slots__ = (
-        "_asking",
-        "_frame",
-        "_hindrance",
-        "_mail",
-        "_outbox",
-        "_refusal",
-        "_reply",
-        "_resent",
-        "errors",
-        "message_id",
-        "outcomes",
-        "recipients",
-        "ref",
-        "to",
-    )
-
-    def __init__(self, outbox: "Outbox", message_id: str, to: str | None, frame: bytes, asking: bool) -> None:
-        self.message_id = message_id
-        self.to = to
-        self.ref = ""
-        self.recipients: list[str] = []
-        self.outcomes: dict[str, Status] = {}
-        self.errors: dict[str, str] = {}  # why, for each recipient whose outcome is `failed`
-        self._outbox = outbox
-        self._frame = frame
-        self._asking = asking
-        self._mail = False
-        self._resent = False
-        self._refusal: MeshgateError | None = None
-        self._hindrance: MeshgateError | None = None  # the last refusal that may pass
-        self._reply: Received | None = None
+    message_id: str
+    to: str | None
+    _outbox: "MemberOutbox"
+    _frame: bytes
+    _asking: bool
+    _mail: bool
+    ref: str = ""
+    recipients: list[str] = field(default_factory=list)
+    outcomes: dict[str, Status] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)  # why, for each recipient whose outcome is `failed`
+    _resent: bool = False
+    _refusal: MeshgateError | None = None
+    _retry_reason: MeshgateError | None = None  # the last refusal that is worth a retry
+    _reply: Received | None = None
 
     def __repr__(self) -> str:
         return f"Sent(ref={self.ref!r}, recipients={self.recipients}, outcomes={self.outcomes})"
@@ -89,17 +73,17 @@ class Sent:
         return status in ("failed", "expired") or (status == "disconnected" and not self._resent)
 
 
-class Outbox:
+class MemberOutbox:
     """A new socket is sent all that is still open: the hub knows a repeat, and tells its outcomes again."""
 
     def __init__(self) -> None:
-        self.doubtful: set[str] = set()  # resent questions, whose answers may come before their refs
+        self.resent_asks: set[str] = set()  # resent questions, whose answers may come before their refs
         self.parked: set[str] = set()  # refused for now, to be sent again
         self._lock = threading.Lock()
-        self._waiting = Waiting(self._lock)
+        self._waiters = Waiters(self._lock)
         self._open: dict[str, Sent] = {}
         self._asks: dict[str, Sent] = {}  # by ref
-        self._hindrances: dict[str | None, MeshgateError] = {}  # by the recipient of what is parked
+        self._retry_reasons: dict[str | None, MeshgateError] = {}  # by the recipient of what is parked
         self._unaccepted_bytes = self._kept_bytes = 0
         self._link: Link | None = None
         self._alone = False  # the last send had no other in flight
@@ -115,25 +99,24 @@ class Outbox:
                 self._wait_for_room()
             if first := self._open.get(message_id):
                 return self._repeated(first, frame, asking)
-            sent = self._open[message_id] = Sent(self, message_id, to, frame, asking)
-            sent._mail = mail
+            sent = self._open[message_id] = Sent(message_id, to, self, frame, asking, mail)
             self._unaccepted_bytes += len(frame) + _OVERHEAD_BYTES
             was_alone, self._alone = self._alone, len(self._open) == 1
             link, now = self._link, now or (was_alone and self._alone)
-            if to in self._hindrances:  # it must not overtake
-                self._park(sent, self._hindrances[to])
+            if to in self._retry_reasons:  # it must not overtake
+                self._park(sent, self._retry_reasons[to])
             elif link:
                 link.queue(frame)
         if link and now:
             link.flush()
         elif link:
-            reactor.flush_soon(link)
+            reactor.flush_soon(link.flush)
         return sent
 
     def wait(self, sent: Sent, done: Callable[[], bool], timeout: float | None) -> bool:
         """Says whether `done` came true in time. Raises if it never can."""
         with self._lock:
-            self._waiting.until(lambda: done() or sent._refusal or self._stopped, timeout)
+            self._waiters.wait_for(lambda: done() or sent._refusal or self._stopped, timeout)
             if done():
                 return True
             if reason := sent._refusal or self._stopped:
@@ -145,11 +128,11 @@ class Outbox:
         with self._lock:
             if not sent.ref and not sent._refusal:
                 late = Timeout(
-                    f"Not accepted within {timeout:g} s. {why or sent._hindrance or 'It is slow.'} "
+                    f"Not accepted within {timeout:g} s. {why or sent._retry_reason or 'It is slow.'} "
                     f"To try again with no risk of a repeat, send it with message_id={sent.message_id!r}."
                 )
                 self._refuse(sent, late)
-                self._waiting.changed()
+                self._waiters.notify()
             return sent._refusal
 
     def reply_to(self, sent: Sent, timeout: float | None) -> Received | None:
@@ -167,7 +150,7 @@ class Outbox:
 
     def drain(self, timeout: float) -> None:
         with self._lock:
-            self._waiting.until(lambda: not (self._unaccepted_bytes and self._link), timeout)
+            self._waiters.wait_for(lambda: not (self._unaccepted_bytes and self._link), timeout)
 
     # For the connection's thread.
 
@@ -177,8 +160,8 @@ class Outbox:
                 return
             self._link = link
             self._grace_ends = time.monotonic() + GRACE_SECONDS if again else 0.0
-            self.parked, self._hindrances = set(), {}
-            self.doubtful = {key for key, sent in self._open.items() if sent._asking and not sent.ref}
+            self.parked, self._retry_reasons = set(), {}
+            self.resent_asks = {key for key, sent in self._open.items() if sent._asking and not sent.ref}
             for sent in self._open.values():
                 sent._resent = again
                 link.queue(sent._frame)
@@ -188,10 +171,10 @@ class Outbox:
         with self._lock:
             self._link = None
             self._stopped = self._stopped or stopped
-            self._waiting.changed()
+            self._waiters.notify()
 
-    def hear(self, frames: list[Accepted | Delivery | Error]) -> list[Delivery]:
-        """Gives the outcomes that are news."""
+    def update(self, frames: list[Accepted | Delivery | Error]) -> list[Delivery]:
+        """Applies the hub's answers, and returns the outcomes that are new."""
         news = []
         with self._lock:
             for frame in frames:
@@ -200,13 +183,13 @@ class Outbox:
                     if not sent or self._outcome(sent, frame):
                         news.append(frame)
                     continue
-                self.doubtful.discard(frame.request_id or "")
+                self.resent_asks.discard(frame.request_id or "")
                 sent = self._open.get(frame.request_id or "")
                 if isinstance(frame, Error):
                     self._error(sent, frame)
                 elif sent and not sent.ref:
                     self._accept(sent, frame)
-            self._waiting.changed()
+            self._waiters.notify()
         return news
 
     def answer(self, reply: Received) -> bool:
@@ -216,7 +199,7 @@ class Outbox:
             if not sent or sent.to != reply.sender or sent._reply:
                 return False
             sent._reply = reply
-            self._waiting.changed()
+            self._waiters.notify()
             return True
 
     def retry(self, link: Link) -> None:
@@ -224,13 +207,13 @@ class Outbox:
             for message_id, sent in self._open.items():  # in the order of sending
                 if message_id in self.parked:
                     link.queue(sent._frame)
-            self.parked, self._hindrances = set(), {}
+            self.parked, self._retry_reasons = set(), {}
         link.flush()
 
     # All that follows runs under the lock.
 
     def _wait_for_room(self) -> None:
-        room = self._waiting.until(
+        room = self._waiters.wait_for(
             lambda: self._unaccepted_bytes <= MAX_UNACCEPTED_BYTES or self._stopped, WAIT_SECONDS
         )
         if self._stopped:
@@ -281,7 +264,7 @@ class Outbox:
 
     def _park(self, sent: Sent, reason: MeshgateError) -> None:
         self.parked.add(sent.message_id)
-        self._hindrances[sent.to] = sent._hindrance = reason
+        self._retry_reasons[sent.to] = sent._retry_reason = reason
 
     def _refuse(self, sent: Sent, reason: MeshgateError) -> None:
         sent._refusal = reason

@@ -7,20 +7,13 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 from meshgate.client.pool import Job, Pool
 from meshgate.ws.link import Link
 
 TICK_SECONDS = 1.0
-
-Step = Callable[[], None]
-
-
-class Output(Protocol):
-    def flush(self) -> None: ...
 
 
 class Reactor:
@@ -30,7 +23,7 @@ class Reactor:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
-    def serve(self, link: Link, step: Step) -> NoReturn:
+    def serve(self, link: Link, step: Job) -> NoReturn:
         """Has `step` called whenever `link` can be read, and at each tick, until it raises. So does this."""
         ended: Future[NoReturn] = Future()
         with self._lock:
@@ -47,14 +40,14 @@ class Reactor:
         else:
             self._pool.run([job])
 
-    def flush_soon(self, output: Output, *, last: bool = False) -> None:
-        """In the background, so that a burst leaves as one write; or here, if this is the `last` of one."""
+    def flush_soon(self, flush: Job, *, last: bool = False) -> None:
+        """Calls `flush` in the pool, so that a burst is one write; or here, for the `last` of a burst."""
         if last and not self._pool.waiting:
-            output.flush()
-        elif output not in self._unflushed:
+            flush()
+        elif flush not in self._unflushed:
             with self._lock:
                 first = not self._unflushed
-                self._unflushed.add(output)
+                self._unflushed.add(flush)
             if first:
                 self.soon(self._flush)
 
@@ -64,7 +57,7 @@ class Reactor:
         self._pool = Pool("meshgate-callback")
         self._reader = 0
         self._jobs: list[Job] = []  # of the reader's present round
-        self._unflushed: set[Output] = set()
+        self._unflushed: set[Job] = set()
 
     def _keep_reading(self) -> None:
         assert self._selector
@@ -88,9 +81,9 @@ class Reactor:
 
     def _flush(self) -> None:
         with self._lock:
-            outputs, self._unflushed = self._unflushed, set()
-        for output in outputs:
-            output.flush()
+            flushes, self._unflushed = self._unflushed, set()
+        for flush in flushes:
+            flush()
 
 
 reactor = Reactor()

@@ -11,7 +11,7 @@ from meshgate.home import write_private
 from meshgate.wire.json import encode
 
 
-class Place(msgspec.Struct):
+class LastJoin(msgspec.Struct):
     project: str = ""
     name: str = ""
 
@@ -23,17 +23,17 @@ class Remembered:
         key = hashlib.sha256(encode([api.given_url, agent_id])).hexdigest()[:24]
         self._path: Path = api.home.path / "connections" / f"{key}.json"
 
-    def load(self) -> Place:
+    def load(self) -> LastJoin:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=Place)
+            return msgspec.json.decode(self._path.read_bytes(), type=LastJoin)
         except FileNotFoundError:
-            return Place()
+            return LastJoin()
         except (OSError, ValueError) as error:
             raise SetupError(
                 f"Cannot read the remembered connection {self._path}: {error}. Delete it."
             ) from None
 
-    def save(self, place: Place) -> None:
+    def save(self, place: LastJoin) -> None:
         try:
             self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.parent.mkdir(exist_ok=True)

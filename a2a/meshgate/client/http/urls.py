@@ -1,22 +1,11 @@
-"""The URLs of remote agents."""
+"""Checks, joins and compares URLs."""
 
 import functools
 import ipaddress
-from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from meshgate.errors import RemoteError
 from meshgate.wire.text import quoted
-
-
-class Origin(NamedTuple):
-    scheme: str
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
 
 
 def checked(url: str, base: str = "") -> str:
@@ -39,9 +28,11 @@ def checked(url: str, base: str = "") -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def origin_of(url: str) -> Origin:
+def origin_of(url: str) -> str:
+    """The scheme, host and port, written in one way so that two can be compared."""
     parts = urlsplit(url)
-    return Origin(parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+    host = f"[{parts.hostname}]" if "[" in parts.netloc else parts.hostname
+    return f"{parts.scheme}://{host}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
 
 
 def below(url: str, path: str, query: str = "") -> str:
@@ -56,7 +47,8 @@ def shown(url: str) -> str:
     return url.partition("?")[0][:200]
 
 
-def is_loopback(host: str) -> bool:
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -17,7 +17,7 @@ from meshgate.client.mesh.member import Member
 from meshgate.errors import MeshgateError
 from meshgate.wire.text import printable
 
-_SHARED = ("hub", "project", "history", *MODULES["gateway"])
+_SHARED = ("hub", "project", "history", *MODULES["operate.gateway"])
 _ONE_AT_A_TIME = threading.RLock()  # commands print, and a process has one standard output
 
 

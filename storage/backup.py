@@ -10,8 +10,8 @@ import tempfile
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,18 +22,8 @@ from meshgate.storage.backends import lines
 from meshgate.storage.backends.base import Backend, open_backend
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change, Commit
-from meshgate.storage.rows import (
-    SIGN_IN_PREFIX,
-    Hook,
-    HubRow,
-    Outbound,
-    Presence,
-    Secret,
-    Setting,
-    Task,
-    Token,
-    Worker,
-)
+from meshgate.storage.rows import Hook, HubRow, Outbound, Presence, Secret, Setting, Task, Token, Worker
+from meshgate.storage.rows.hubs import SIGN_IN_PREFIX
 from meshgate.storage.tables import TABLES, Row
 from meshgate.wire import states
 
@@ -96,15 +86,27 @@ def _kept(db: Connection, row: Row) -> Iterable[Row]:
     return [row]
 
 
-class Restored(NamedTuple):
-    rows: int
-    left_out: list[str]
-    replaced: Path | None  # where the files of the store that was there went
+@dataclass
+class Restored:
+    """What a restore did."""
+
+    rows: int = 0
+    left_out: list[str] = field(default_factory=list)
+    replaced: Path | None = None  # where the files of the store that was there went
+
+    def count(self, dump: lines.Dump) -> Iterator[Change]:
+        """The rows of a backup, with its notes taken out."""
+        for change in dump:
+            if change.table == TABLES[Setting].name:
+                self.left_out += [row.value for row in change.put if row.name == _LEFT_OUT]
+                change.put = [row for row in change.put if row.name != _LEFT_OUT]
+            self.rows += len(change.put)
+            yield change
 
 
 def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool) -> Restored:
     """All of it, or nothing. The caller holds the home's lock, alone."""
-    settings, contents = replace(settings, redis_url=""), _Contents(dump)  # so no hub shares the database
+    settings, done = replace(settings, redis_url=""), Restored()  # so no hub shares the database
     if not over_data:
         with closing(open_backend(home, settings)) as backend:
             if _has_data(backend.writer):
@@ -113,29 +115,13 @@ def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool
                     "or restore into another --home or --storage. Nothing was changed."
                 )
     if settings.on_postgres:
-        _restore_database(home, settings, contents)
-        return Restored(contents.rows, contents.left_out, None)
-    replaced = _restore_files(home, settings, contents)
-    if replaced and not over_data:
+        with closing(open_backend(home, settings)) as backend:
+            _commit(backend, [Change(table.name, purge={}) for table in TABLES.values()], done.count(dump))
+    elif (replaced := _restore_files(home, settings, done.count(dump))) and not over_data:
         shutil.rmtree(replaced)
-    return Restored(contents.rows, contents.left_out, replaced if over_data else None)
-
-
-class _Contents:
-    """The rows of a backup, with its notes taken out."""
-
-    def __init__(self, dump: lines.Dump) -> None:
-        self._dump = dump
-        self.rows = 0
-        self.left_out: list[str] = []
-
-    def __iter__(self) -> Iterator[Change]:
-        for change in self._dump:
-            if change.table == TABLES[Setting].name:
-                self.left_out += [row.value for row in change.put if row.name == _LEFT_OUT]
-                change.put = [row for row in change.put if row.name != _LEFT_OUT]
-            self.rows += len(change.put)
-            yield change
+    else:
+        done.replaced = replaced
+    return done
 
 
 def _has_data(db: Connection) -> bool:
@@ -143,13 +129,7 @@ def _has_data(db: Connection) -> bool:
     return bool(db.count(Token, admin=False)) or any(db.find(kind, limit=1) for kind in kinds)
 
 
-def _restore_database(home: Home, settings: Settings, contents: _Contents) -> None:
-    everything = [Change(table.name, purge={}) for table in TABLES.values()]
-    with closing(open_backend(home, settings)) as backend:
-        _commit(backend, everything, contents)
-
-
-def _restore_files(home: Home, settings: Settings, contents: _Contents) -> Path | None:
+def _restore_files(home: Home, settings: Settings, contents: Iterable[Change]) -> Path | None:
     """Builds a new store beside the old one, which need not open, and then swaps them."""
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as folder:
         with closing(open_backend(Home(folder), settings)) as backend:

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from meshgate.storage.migrations import steps
+from meshgate.storage.migrations.steps import rows_in
 from meshgate.storage.notices import AnyNotice
 from meshgate.storage.rows import FORMAT
-from meshgate.storage.tables import BY_NAME, Key, Row
+from meshgate.storage.tables import BY_NAME, Key
 
 
 class Change(msgspec.Struct, omit_defaults=True):
@@ -40,15 +40,5 @@ _COMMIT = msgspec.json.Decoder(_EncodedCommit)
 def decode_commit(data: bytes, found: int = FORMAT) -> Commit:
     """`found` is the format that it was written in. Raises `ValueError` if it is not a commit."""
     commit = _COMMIT.decode(data)
-    changes = [Change(one.table, _rows(one, found), list(one.delete), one.purge) for one in commit.changes]
+    changes = [Change(c.table, rows_in(c.table, c.put, found), [*c.delete], c.purge) for c in commit.changes]
     return Commit([change for change in changes if change.table in BY_NAME], commit.notices)
-
-
-def _rows(change: _EncodedChange, found: int) -> list[Row]:
-    if found < FORMAT and steps.converts(change.table, found):
-        return steps.upgrade(change.table, steps.columns_in(change.put), found)
-    if change.table not in BY_NAME:
-        raise ValueError(f"there is no table {change.table!r}")
-    kind: Any = list[BY_NAME[change.table].kind]  # type: ignore[misc]
-    rows: list[Row] = msgspec.json.decode(change.put, type=kind)
-    return rows

@@ -73,7 +73,7 @@ def steps(store: Store, start: Place) -> Iterator[tuple[str, int, Place]]:
 def _sweeps(store: Store, before: int) -> Iterator[Sweep]:
     for state in sorted(states.TERMINAL):
         yield Sweep(1, state, "tasks", rows.Task, "updated", {"state": state, "updated__lt": before}, _tasks)
-    yield Sweep(2, "", "repeats", rows.IdempotencyKey, "digest", {"created__lt": before}, _repeats)
+    yield Sweep(2, "", "keys", rows.IdempotencyKey, "digest", {"created__lt": before}, _idempotency_keys)
     # A turn may have yet to read any answer that came since it began.
     unread = min([before, *(task.submitted for task in store.live.all(rows.Task))])
     for project in sorted(store.live.all(rows.Project), key=lambda project: project.name):
@@ -81,7 +81,7 @@ def _sweeps(store: Store, before: int) -> Iterator[Sweep]:
         where = {"project": project.name, "first__lt": since}
         count = methodcaller("count", rows.Message, project=project.name, sequence__lt=since)
         yield Sweep(3, project.name, "messages", rows.Delivery, "first", where, _messages, count)
-    yield Sweep(4, "", "actions", rows.Audit, "id", {"at__lt": before}, _all)
+    yield Sweep(4, "", "actions", rows.Audit, "id", {"at__lt": before}, _delete)
 
 
 def _candidates(sweep: Sweep, after: int | str | None, db: Connection) -> list[Row]:
@@ -113,31 +113,27 @@ def _task(tx: Tx, task: rows.Task) -> bool:
     hooks = tx.find(rows.Hook, task=task.id) if task.hooks else []
     if any(hook.due for hook in hooks):
         return False
-    _all([task, *filter(None, [tx.get(rows.Saved, task.id)]), *hooks], tx)
+    _delete([task, *filter(None, [tx.get(rows.Saved, task.id)]), *hooks], tx)
     tx.purge(rows.Event, task=task.id)
     tally = tx.need(rows.Tally, (task.inbound, task.owner, task.state))
-    _lower(tx, tally, "count")
+    _decrement(tx, tally, "count")
     if task.session and (session := tx.get(rows.Session, (task.context_id, task.inbound, task.owner))):
-        _lower(tx, session, "tasks")
+        _decrement(tx, session, "tasks")
     return True
 
 
-def _lower(tx: Tx, row: Row, count: str) -> None:
+def _decrement(tx: Tx, row: Row, count: str) -> None:
     if (left := getattr(row, count) - 1) > 0:
         tx.put(replace(row, **{count: left}))
     else:
         tx.delete(row)
 
 
-def _repeats(found: list[rows.IdempotencyKey], tx: Tx) -> int:
-    tx.prefetch(rows.IdempotencyKey, [repeat.digest for repeat in found])
-    tx.prefetch(rows.Task, [repeat.task for repeat in found])
-    orphans = [
-        one
-        for one in found
-        if tx.get(rows.IdempotencyKey, one.digest) == one and not tx.get(rows.Task, one.task)
-    ]
-    return _all(orphans, tx)
+def _idempotency_keys(found: list[rows.IdempotencyKey], tx: Tx) -> int:
+    tx.prefetch(rows.IdempotencyKey, [key.digest for key in found])
+    tx.prefetch(rows.Task, [key.task for key in found])
+    unchanged = [one for one in found if tx.get(rows.IdempotencyKey, one.digest) == one]
+    return _delete([one for one in unchanged if not tx.get(rows.Task, one.task)], tx)
 
 
 def _messages(found: list[rows.Delivery], tx: Tx) -> int:
@@ -162,7 +158,9 @@ def _messages(found: list[rows.Delivery], tx: Tx) -> int:
             tx.purge(rows.Delivery, **_span("first", runs))
             for kind in (rows.Exchange, rows.Message):
                 tx.purge(kind, **_span("sequence", runs))
-            removed += _all([rows.MessageId(key, project, 0, 0, "") for one in runs for key in one.ids], tx)
+            removed += _delete(
+                [rows.MessageId(key, project, 0, 0, "") for one in runs for key in one.ids], tx
+            )
     return removed
 
 
@@ -171,7 +169,7 @@ def _span(column: str, runs: list[rows.Delivery]) -> dict[str, Any]:
     return {"project": runs[0].project, f"{column}__ge": runs[0].first, f"{column}__lt": end}
 
 
-def _all(found: Sequence[Row], tx: Tx) -> int:
+def _delete(found: Sequence[Row], tx: Tx) -> int:
     for row in found:
         tx.delete(row)
     return len(found)

@@ -33,6 +33,8 @@ log = logging.getLogger("meshgate")
 
 
 class Job(msgspec.Struct):
+    """A write that waits for the writer, and the callbacks for its result."""
+
     write: Callable[[Tx], Any]
     done: Callable[[Any], object]
     failed: Callable[[Exception], object]
@@ -41,6 +43,8 @@ class Job(msgspec.Struct):
 
 
 class Store:
+    """The hub's data: the resident rows in `live`, queries, and the queue of writes."""
+
     def __init__(self, backend: Backend, bus: Bus, on_lost: Callable[[str], None]) -> None:
         self.backend = backend
         self.bus = bus
@@ -130,18 +134,34 @@ class Store:
                 self._on_lost("its writer failed")
 
     def _take_turn(self) -> None:
+        """Commits one batch of jobs. With none waiting, reads what other hubs have committed."""
+        writing = bool(self._jobs)
+        if error := self._catch_up(self.backend.begin if writing else self.backend.news):
+            self._fail(self._take(math.inf), error)
+        elif writing and not self._attempt(jobs := self._take(MAX_BATCH_WEIGHT)):
+            for place, job in enumerate(jobs):
+                if error := self._catch_up(self.backend.begin):  # each of the rest would wait as long for it
+                    self._fail(jobs[place:], error)
+                    return
+                self._attempt([job])
+
+    def _catch_up(self, fetch: Callable[[], list[Commit]]) -> Exception | None:
+        """Applies other hubs' commits to memory. Returns the store's error, if they could not be read."""
         try:
-            if not self._jobs:
-                self._absorb(self.backend.news())
-                return
-            self._absorb(self.backend.begin())
+            commits = fetch()
         except self.backend.faults as error:
             self.backend.rollback()
-            self._fail(self._take(math.inf), error)
-            return
-        jobs = self._take(MAX_BATCH_WEIGHT)
-        if not self._attempt(jobs):
-            self._attempt_each(jobs)
+            return error
+        for commit in commits:
+            for change in commit.changes:
+                table = BY_NAME[change.table]
+                resident = self.live.tables[table.kind]
+                for row in change.put:
+                    resident.set(table.key_of(row), row)
+                for key in change.delete:
+                    resident.set(key, None)
+            self._tell(commit.notices)
+        return None
 
     def _take(self, weight: float) -> list[Job]:
         jobs = []
@@ -149,16 +169,6 @@ class Store:
             jobs.append(self._jobs.popleft())
             weight -= jobs[-1].weight
         return jobs
-
-    def _attempt_each(self, jobs: list[Job]) -> None:
-        for place, job in enumerate(jobs):
-            try:
-                self._absorb(self.backend.begin())
-            except self.backend.faults as error:  # each of the rest would wait as long for it
-                self.backend.rollback()
-                self._fail(jobs[place:], error)
-                return
-            self._attempt([job])
 
     def _attempt(self, jobs: list[Job]) -> bool:
         """False if one of several jobs spoilt the batch, and none has been answered."""
@@ -215,17 +225,6 @@ class Store:
             self.fault = str(error).partition("\n")[0] or type(error).__name__
             error = Unavailable("The hub's storage takes no writes just now. Send it again, unchanged.")
         self._tell([partial(job.failed, error) for job in jobs])
-
-    def _absorb(self, commits: list[Commit]) -> None:
-        for commit in commits:
-            for change in commit.changes:
-                table = BY_NAME[change.table]
-                resident = self.live.tables[table.kind]
-                for row in change.put:
-                    resident.set(table.key_of(row), row)
-                for key in change.delete:
-                    resident.set(key, None)
-            self._tell(commit.notices)
 
     def _tell(self, entries: Iterable[Entry]) -> None:
         for entry in (*entries, *self._flushers):

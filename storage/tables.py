@@ -2,10 +2,12 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, cast, get_origin
 
 import msgspec
 import peewee
+from msgspec import Raw
 
 Key = Any  # a column's value, or a tuple of several
 
@@ -24,47 +26,46 @@ _COLUMNS: dict[Any, type[peewee.Field]] = {
 }
 
 
+@dataclass(eq=False)
 class Table:
-    def __init__(
-        self,
-        kind: type[Row],
-        name: str,
-        key: tuple[str, ...],
-        indexes: Sequence[str],
-        resident: bool | str,
-        groups: dict[str, Grouping],
-        order: str,
-    ) -> None:
-        self.kind, self.name, self.key, self.groups, self.order = kind, name, key, groups, order
-        self.resident = resident
-        self.key_of: Callable[[Any], Key] = operator.attrgetter(*key)
-        self.flags: list[int] = []  # the places of its booleans
+    """A table. Decorate its row type with it, as `@table(name, key, ...)`."""
+
+    name: str
+    primary_key: str  # column names with spaces between, as each index is
+    indexes: Sequence[str] = ()
+    resident: bool | str = False  # keep every row in memory, or those in which the named flag is set
+    groups: dict[str, Grouping] = field(default_factory=dict)  # of resident rows; an empty value joins none
+    order: str = ""  # a group keeps its order of arrival, which after a start is this column's
+
+    def __call__(self, kind: type[R]) -> type[R]:
+        self.kind: type[Row] = kind
+        self.key = tuple(self.primary_key.split())
+        self.key_of: Callable[[Any], Key] = operator.attrgetter(*self.key)
+        self.flags: list[int] = []  # the positions of its booleans
         self.blobs: list[int] = []  # and of what is stored as JSON
         self._readers: list[tuple[int, Callable[[Any], Any]]] = []
-        columns: dict[str, Any] = {}
-        for place, field in enumerate(msgspec.structs.fields(kind)):
-            plain = str if get_origin(field.type) is Literal else field.type
-            columns[field.name] = _COLUMNS.get(plain, peewee.BlobField)()
+        self.columns: dict[str, Any] = {}
+        for place, column in enumerate(msgspec.structs.fields(kind)):
+            plain = str if get_origin(column.type) is Literal else column.type
+            self.columns[column.name] = _COLUMNS.get(plain, peewee.BlobField)()
             if plain is bool:
                 self.flags.append(place)
                 self._readers.append((place, bool))
             elif plain not in _COLUMNS:
                 self.blobs.append(place)
-                self._readers.append(
-                    (place, plain if plain is msgspec.Raw else msgspec.json.Decoder(plain).decode)
-                )
-        self.columns, self.width = columns, len(columns)
-        # Without a rowid, SQLite reads a whole row to compare its key. That suits only small rows.
-        meta = {"table_name": name, "primary_key": peewee.CompositeKey(*key), "without_rowid": not self.blobs}
-        model = type(kind.__name__, (peewee.Model,), {**columns, "Meta": type("Meta", (), meta)})
-        self.model = cast(Any, model)
-        for index in indexes:
-            self.model.add_index(*(self.column(column) for column in index.split()))
-        if isinstance(resident, str):
-            self.model.add_index(self.column(resident), where=self.is_resident())
+                self._readers.append((place, plain if plain is Raw else msgspec.json.Decoder(plain).decode))
+        meta = type("Meta", (), {"table_name": self.name, "primary_key": peewee.CompositeKey(*self.key)})
+        self.model = cast(Any, type(kind.__name__, (peewee.Model,), {**self.columns, "Meta": meta}))
+        for index in self.indexes:
+            self.model.add_index(*self.named(index))
+        if isinstance(self.resident, str):
+            self.model.add_index(self.columns[self.resident], where=self.is_resident())
+        TABLES[kind] = BY_NAME[self.name] = self
+        return kind
 
-    def column(self, name: str) -> Any:
-        return self.columns[name]
+    def named(self, names: str) -> list[Any]:
+        """Peewee's columns for names with spaces between. A `-` before one sorts it in reverse."""
+        return [self.columns[one[1:]].desc() if one[0] == "-" else self.columns[one] for one in names.split()]
 
     def is_resident(self) -> Any:
         """Without parameters, so that the query planner can match it to its partial index."""
@@ -79,28 +80,4 @@ class Table:
 
 TABLES: dict[type[Row], Table] = {}
 BY_NAME: dict[str, Table] = {}
-
-
-def table(
-    name: str,
-    key: str,
-    *,
-    indexes: Sequence[str] = (),
-    resident: bool | str = False,
-    groups: dict[str, Grouping] | None = None,
-    order: str = "",
-) -> Callable[[type[R]], type[R]]:
-    """`key` and each index are column names with spaces between.
-
-    `resident` keeps every row in memory, or those in which the named flag is set. `groups` index
-    the resident rows, leaving out those that give nothing; a group keeps its order of arrival,
-    which after a start is that of the column `order`.
-    """
-
-    def declare(kind: type[R]) -> type[R]:
-        TABLES[kind] = BY_NAME[name] = Table(
-            kind, name, tuple(key.split()), indexes, resident, groups or {}, order
-        )
-        return kind
-
-    return declare
+table = Table

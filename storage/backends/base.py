@@ -1,9 +1,8 @@
 """What the writer needs of a store."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from meshgate.home import Home
 from meshgate.settings import Settings
@@ -17,19 +16,18 @@ class FellBehind(Exception):
     """This hub missed commits that are no longer in the feed. Only a restart catches it up."""
 
 
-class Backend(ABC):
+class Backend(Protocol):
+    """One of the three stores: SQLite, JSON files or PostgreSQL."""
+
     writer: Connection
     faults: tuple[type[Exception], ...]  # what the store raises when it, not our code, has failed
 
-    @abstractmethod
     def begin(self) -> list[Commit]:
         """Takes the one write lock. Returns what other hubs have committed since we last looked."""
 
-    @abstractmethod
     def commit(self, commit: Commit) -> None:
         """Returns once it is synced. The event loop runs meanwhile."""
 
-    @abstractmethod
     def rollback(self) -> None: ...
 
     def release(self) -> None:
@@ -40,19 +38,15 @@ class Backend(ABC):
         """What other hubs have committed since we last looked."""
         return []
 
-    @abstractmethod
     def read(self, query: Callable[[Connection], T]) -> T:
         """Runs a query on what is committed. The event loop may wait for it."""
 
-    @abstractmethod
     def in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         """Runs database work of any length, while the event loop runs on."""
 
-    @abstractmethod
     def snapshot(self) -> AbstractContextManager[Connection]:
         """A connection that sees one moment, for as long as it is open."""
 
-    @abstractmethod
     def close(self) -> None: ...
 
 

@@ -1,5 +1,6 @@
 """The queries, for all three stores. Peewee compiles each shape once; the driver then runs it."""
 
+import copy
 import functools
 import itertools
 import operator
@@ -11,7 +12,6 @@ import peewee
 from msgspec.structs import astuple
 
 from meshgate.storage.changes import Change
-from meshgate.storage.migrations.steps import check_format
 from meshgate.storage.rows import FORMAT, Setting
 from meshgate.storage.tables import BY_NAME, TABLES, Key, R, Row, Table
 from meshgate.wire.json import encode
@@ -43,27 +43,25 @@ class Dialect:
         self.delete = functools.cache(self._delete)
 
     def schema(self, table: Table) -> list[str]:
-        with self._database.bind_ctx([table.model]):
-            meta, schema = table.model._meta, table.model._schema
-            small = meta.without_rowid
-            meta.without_rowid = small and self.is_sqlite
-            statements = [schema._create_table(), *schema._create_indexes()]
-            meta.without_rowid = small
-        return [statement.query()[0] for statement in statements]
+        """The statement that creates the table, and then those for its indexes."""
+        statements: list[str] = []
+        recorder = copy.copy(self._database)
+        recorder.execute_sql = lambda sql, _parameters: statements.append(sql)
+        peewee.SchemaManager(table.model, recorder).create_all()
+        if self.is_sqlite and not table.blobs:  # SQLite then reads a whole row to compare its key
+            statements[0] += " WITHOUT ROWID"
+        return statements
 
     def resident(self, table: Table) -> str:
         query = table.model.select()
         return self._sql(query if table.resident is True else query.where(table.is_resident()))
 
     def _select(self, table: Table, where: tuple[str, ...], order: str, columns: str) -> str:
-        query = self._where(table, table.model.select(*map(table.column, columns.split())), where)
-        ordering = [
-            table.column(name[1:]).desc() if name[0] == "-" else table.column(name) for name in order.split()
-        ]
-        return self._sql(query.order_by(*ordering).limit(self._slot))
+        query = self._where(table, table.model.select(*table.named(columns)), where)
+        return self._sql(query.order_by(*table.named(order)).limit(self._slot))
 
     def _select_keys(self, table: Table, count: int) -> str:
-        return self._sql(table.model.select().where(table.column(table.key[0]).in_([self._slot] * count)))
+        return self._sql(table.model.select().where(table.columns[table.key[0]].in_([self._slot] * count)))
 
     def _count(self, table: Table, where: tuple[str, ...]) -> str:
         return self._sql(self._where(table, table.model.select(peewee.fn.COUNT(peewee.SQL("*"))), where))
@@ -72,9 +70,7 @@ class Dialect:
         columns = list(table.columns.values())
         insert = table.model.insert_many([[self._slot] * len(columns)] * rows, fields=columns).returning()
         rest = [column for column in columns if column.name not in table.key]
-        return self._sql(
-            insert.on_conflict(conflict_target=list(map(table.column, table.key)), preserve=rest)
-        )
+        return self._sql(insert.on_conflict(conflict_target=table.named(table.primary_key), preserve=rest))
 
     def _delete(self, table: Table, where: tuple[str, ...]) -> str:
         return self._sql(self._where(table, table.model.delete(), where))
@@ -82,15 +78,13 @@ class Dialect:
     def _where(self, table: Table, query: Any, where: tuple[str, ...]) -> Any:
         for condition in where:
             name, _, test = condition.partition("__")
-            query = query.where(_TESTS[test](table.column(name), self._slot))
+            query = query.where(_TESTS[test](table.columns[name], self._slot))
         return query
 
     def _sql(self, query: Any) -> str:
         """With PostgreSQL's own placeholders, which psycopg need not parse at each call."""
-        numbers = itertools.count(1)
-        return re.sub(
-            "%s", lambda _: f"${next(numbers)}", self._database.get_sql_context().sql(query).query()[0]
-        )
+        numbers, (sql, _) = itertools.count(1), self._database.get_sql_context().sql(query).query()
+        return re.sub("%s", lambda _: f"${next(numbers)}", sql)
 
 
 class Connection:
@@ -157,15 +151,9 @@ class Connection:
                 self.execute(statement)
         self.apply([Change(TABLES[Setting].name, [Setting("format", str(FORMAT))])])
 
-    def format(self, store: str) -> int:
-        """The format that is stored, if this release can read it. `store` names it in the error."""
-        stored = self.get(Setting, "format")
-        check_format(found := int(stored.value) if stored and stored.value.isdecimal() else 0, store)
-        return found
-
     def _put(self, cursor: Any, table: Table, rows: list[Row]) -> None:
         """The busiest code in the hub, so it works on whole columns and on many rows a statement."""
-        values, width = list(itertools.chain.from_iterable(map(astuple, rows))), table.width
+        values, width = list(itertools.chain.from_iterable(map(astuple, rows))), len(table.columns)
         # sqlite3 binds an int or a bytearray directly, and looks for an adapter for a bool or for bytes.
         for place in table.blobs:
             values[place::width] = map(bytearray, map(encode, values[place::width]))
@@ -174,9 +162,8 @@ class Connection:
         start = 0
         for count in _ROWS_AT_ONCE:
             while min(len(values) - start, _MAX_VARIABLES) >= count * width:
-                cursor.execute(
-                    self.dialect.upsert(table, count), values[start : (start := start + count * width)]
-                )
+                cursor.execute(self.dialect.upsert(table, count), values[start : start + count * width])
+                start += count * width
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Generator[Sequence[Any]]:
         yield from self.execute(sql, parameters)

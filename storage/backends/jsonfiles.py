@@ -20,10 +20,7 @@ from meshgate.home import private, sync, write_private
 from meshgate.storage.backends import lines
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.changes import Commit
-from meshgate.storage.migrations.local import keeping_a_copy
-from meshgate.storage.migrations.progress import reported
-from meshgate.storage.rows import FORMAT
-from meshgate.storage.tables import TABLES
+from meshgate.storage.migrations.local import open_json
 
 MIN_JOURNAL_BYTES = 16 << 20
 
@@ -37,8 +34,8 @@ class JsonFiles(Sqlite):
         self._scratch = folder.with_name("json-index")
         self._number = 0  # of the last commit
         self._length = 0  # of the journal, up to the end of that commit
-        self._newline = b""  # owed to a last line that an editor saved without one
-        self._torn = True  # there may be bytes after that
+        self._newline = b""  # written first, if an editor saved the last line without one
+        self._torn = True  # the journal may have a part of a line after that
         self._compaction: gevent.Greenlet[..., None] | None = None
         self._retry_at = 0.0
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -49,7 +46,8 @@ class JsonFiles(Sqlite):
                 self._create()
             with self._snapshot.open("rb") as file:
                 snapshot = lines.Dump(file, str(self._snapshot))
-                self._replay(snapshot) if snapshot.format == FORMAT else self._migrate_files(snapshot)
+                replay = partial(self._replay, snapshot)
+                open_json(self, folder, snapshot.format, replay, self._begin_compaction)
         except self.faults as error:
             raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
 
@@ -101,18 +99,6 @@ class JsonFiles(Sqlite):
         sync(self._folder)
         sync(self._folder.parent)
 
-    def _migrate_files(self, snapshot: lines.Dump) -> None:
-        """Reading has converted the rows, so the migration is a compaction. Its rename is the commit."""
-        with reported(str(self._folder), snapshot.format) as progress:
-            progress.begin("reading")
-            self.in_thread(self._replay, snapshot)
-            copy = partial(self.in_thread, shutil.copytree, self._folder)
-            with keeping_a_copy(self._folder, snapshot.format, copy):
-                progress.begin("writing", sum(map(self.writer.count, TABLES)))
-                for progress.done, _ in enumerate(self._begin_compaction()):
-                    if not progress.done % 1000:
-                        gevent.sleep(0.001)
-
     def _replay(self, snapshot: lines.Dump) -> None:
         self.writer.execute("BEGIN")
         for change in snapshot:
@@ -130,13 +116,13 @@ class JsonFiles(Sqlite):
         if path != self._journal_after(self._number):
             raise lines.damaged(str(path), 1, f"the commits from {self._number + 1} up to it are missing")
         with path.open("rb") as file:
-            for number, line, marks in lines.read(self._untorn(file, last), str(path)):
+            for number, line, marks in lines.read(self._complete_lines(file, last), str(path)):
                 if marks.commit != self._number + 1:
                     raise lines.damaged(str(path), number, f"commit {self._number + 1} should be here")
                 self.writer.apply(lines.changes_in(line, str(path), number, found))
                 self._number += 1
 
-    def _untorn(self, file: BinaryIO, last: bool) -> Iterator[bytes]:
+    def _complete_lines(self, file: BinaryIO, last: bool) -> Iterator[bytes]:
         """Leaves out an unfinished last line: nobody was told that it was stored."""
         self._length, self._newline = 0, b""
         for line in file:
@@ -178,6 +164,7 @@ class JsonFiles(Sqlite):
                 path.unlink()
 
     def _compact(self, steps: Iterator[None]) -> None:
+        """Writes the snapshot in slices of 2 ms, so that the hub serves meanwhile."""
         pause_at = 0.0
         try:
             for _ in steps:

@@ -8,7 +8,8 @@ rows. A hub reads the rows that it has not seen, so it misses nothing whatever t
 import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import gevent.lock
@@ -20,6 +21,7 @@ from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.backends.urls import without_password
 from meshgate.storage.changes import Change, Commit, decode_commit
 from meshgate.storage.migrations.database import migrate_postgres
+from meshgate.storage.migrations.sql import stored_format
 from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import BY_NAME
 from meshgate.wire.json import encode
@@ -45,7 +47,6 @@ _SYNCED = (
 )
 # Compressing a large value takes longer than all else that it costs, and holds the write lock meanwhile.
 _UNCOMPRESSED = (("feed", "body"), ("event", "body"), ("message", "body"), ("message", "text"))
-_NAME = "The PostgreSQL database"
 _DIALECT = Dialect(peewee.PostgresqlDatabase(None, prefer_psycopg3=True))
 
 
@@ -97,9 +98,7 @@ class Postgres(Backend):
 
     def commit(self, commit: Commit) -> None:
         assert self._seen is not None
-        resident = [
-            change for change in commit.changes if BY_NAME[change.table].resident and not change.purge
-        ]
+        resident = [one for one in commit.changes if BY_NAME[one.table].resident and not one.purge]
         with self.writer.driver.pipeline():
             body = encode(Commit(resident, commit.notices))
             self.writer.execute("INSERT INTO feed VALUES ($1, $2)", (self._seen + 1, body))
@@ -159,17 +158,14 @@ class Postgres(Backend):
     def _connect_writer(self, patience: float = 0) -> None:
         writer = self._connect()
         writer.driver.execute(f"{_WRITER_SETTINGS}; {_SYNCED}")
-        try:
-            if not _try_lock(writer, f"lock{'_shared' if self._shared else ''}", patience):
-                raise psycopg.OperationalError(
-                    f"another hub holds this database ({_holder(writer)}). "
-                    "To run several, set redis_url on each of them"
-                )
-            if writer.format(_NAME) != FORMAT:
+        with ExitStack() as on_failure:
+            on_failure.callback(writer.driver.close)
+            if holders := _claim(writer, "lock_shared" if self._shared else "lock", patience):
+                cure = "To run several, set redis_url on each of them"
+                raise psycopg.OperationalError(f"another hub holds this database ({holders}). {cure}")
+            if stored_format(writer, "The PostgreSQL database") != FORMAT:
                 raise FellBehind
-        except BaseException:
-            writer.driver.close()
-            raise
+            on_failure.pop_all()
         self.writer = writer
 
     def _prepare(self) -> None:
@@ -180,15 +176,8 @@ class Postgres(Backend):
             if not db.execute("SELECT to_regclass('feed')").fetchone()[0]:
                 db.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
                 db.create_schema()
-            elif (found := db.format(_NAME)) == FORMAT:
+            elif not migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS)):
                 return
-            elif _try_lock(db, "xact_lock", PATIENCE_SECONDS):
-                migrate_postgres(db, found)
-            else:
-                raise SetupError(
-                    f"{_NAME} must be migrated, but hubs of an earlier release still use it ({_holder(db)}). "
-                    "Stop them all, and then start this one. Nothing was changed."
-                )
             for table, column in _UNCOMPRESSED:
                 db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
             db.execute("COMMIT")
@@ -206,36 +195,25 @@ class Postgres(Backend):
         if self._seen is None:  # the first write loads the resident rows, so it starts from here
             self._seen = self._last_result(f"{before}SELECT coalesce(max(number), 0) FROM feed")[0][0]
             return []
-        rows = self._last_result(
-            f"{before}SELECT number, body FROM feed WHERE number > {self._seen} ORDER BY 1"
-        )
+        rows = self._last_result(f"{before}SELECT * FROM feed WHERE number > {self._seen} ORDER BY number")
         if rows and rows[0][0] != self._seen + 1:
             raise FellBehind
         self._seen += len(rows)
         return [decode_commit(body) for _, body in rows]
 
     def _last_result(self, statements: str) -> Any:
-        cursor = self.writer.driver.execute(statements, prepare=False)
-        while cursor.nextset():
-            pass
-        return cursor.fetchall()
+        return self.writer.driver.execute(statements, prepare=False).set_result(-1).fetchall()
 
 
-def _try_lock(db: Connection, kind: str, patience: float) -> bool:
-    """Takes the lock that each running hub holds: shared by several, or exclusive."""
+def _claim(db: Connection, kind: str, patience: float) -> str:
+    """Takes the lock that every running hub holds. If it stays taken, returns who has it."""
     deadline = time.monotonic() + patience
     while not db.execute(f"SELECT pg_try_advisory_{kind}({_HUB_LOCK})").fetchone()[0]:
         if time.monotonic() > deadline:
-            return False
+            return db.execute("SELECT string_agg(label, ', ') FROM hub").fetchone()[0] or "it is starting"
         time.sleep(0.1)
-    return True
+    return ""
 
 
 def _unfit(error: Exception) -> BadRequest:
     return BadRequest(f"The store cannot hold one of the values: {str(error).splitlines()[0]}. Leave it out.")
-
-
-def _holder(connection: Connection) -> str:
-    return str(
-        connection.execute("SELECT string_agg(label, ', ') FROM hub").fetchone()[0] or "it is starting"
-    )

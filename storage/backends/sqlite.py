@@ -23,8 +23,7 @@ from meshgate.storage.backends.base import Backend
 from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.changes import Commit
 from meshgate.storage.migrations.local import migrate_sqlite
-from meshgate.storage.migrations.progress import reported
-from meshgate.storage.rows import FORMAT
+from meshgate.storage.rows import Setting
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class Sqlite(Backend):
         self._workers = ThreadPool(4)
         try:
             path.touch(0o600)
-            self._migrate()
+            migrate_sqlite(self._connect(), path, self.in_thread)
             self.writer = self._connect()
             self._prepare()
             self.writer.execute("PRAGMA busy_timeout = 0")  # `begin` waits, with the event loop running
@@ -88,7 +87,7 @@ class Sqlite(Backend):
         reader = self._connect()
         with closing(reader.driver):
             reader.execute("BEGIN")
-            reader.format(str(self._path))  # the first read fixes the moment
+            reader.count(Setting)  # the first read fixes the moment
             yield reader
 
     def close(self) -> None:
@@ -109,13 +108,6 @@ class Sqlite(Backend):
             cached_statements=512,
         )
         return Connection(database.connection(), _DIALECT)
-
-    def _migrate(self) -> None:
-        db, name = self._connect(), str(self._path)
-        with closing(db.driver):
-            if db.execute("SELECT 1 FROM sqlite_master").fetchall() and (found := db.format(name)) < FORMAT:
-                with reported(name, found) as progress:
-                    self.in_thread(migrate_sqlite, db, self._path, found, progress)
 
     def _prepare(self) -> None:
         made = self.writer.execute("SELECT 1 FROM sqlite_master").fetchall()

@@ -43,7 +43,7 @@ class Cluster:
         lock.parent.mkdir(exist_ok=True)
         locks.acquire(lock)
         self._store.write(self._join)
-        self._beating = gevent.spawn_later(BEAT_SECONDS, repeat, self._show_life, BEAT_SECONDS)
+        self._beating = gevent.spawn_later(BEAT_SECONDS, repeat, self._heartbeat, BEAT_SECONDS)
 
     def leave(self) -> None:
         self._beating.kill()
@@ -60,7 +60,7 @@ class Cluster:
                 self._remove(tx, hub.id, "hub_shutdown")
         tx.put(HubRow(self.id, self._label))
 
-    def _show_life(self) -> None:
+    def _heartbeat(self) -> None:
         if self._store.bus.shared or self._store.fault:  # alone, it only finds out when storage is back
             self._store.write(self._beat)
             self._count_missed_beats()

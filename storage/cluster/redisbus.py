@@ -11,6 +11,7 @@ from gevent.event import Event
 
 from meshgate.errors import SetupError
 from meshgate.storage.backends.urls import without_password
+from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import WINDOW_SECONDS, Bus
 from meshgate.wire.text import new_id
 
@@ -65,7 +66,7 @@ class RedisBus(Bus):
 
     def listen(self, wake: Callable[[], None]) -> None:
         gevent.spawn(self._subscribe, wake)
-        gevent.spawn(self._poll, wake)
+        gevent.spawn(repeat, wake, POLL_SECONDS)
 
     def announce(self) -> None:
         self._committed.set()
@@ -82,11 +83,6 @@ class RedisBus(Bus):
             self._committed.clear()
             with suppress(redis.RedisError):
                 self._redis.publish(_CHANNEL, self._name)
-
-    def _poll(self, wake: Callable[[], None]) -> None:
-        while True:
-            time.sleep(POLL_SECONDS)
-            wake()
 
     def _subscribe(self, wake: Callable[[], None]) -> None:
         while True:

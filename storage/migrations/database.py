@@ -1,15 +1,28 @@
 """Migrates a PostgreSQL database, and shuts out the hubs of earlier releases."""
 
+from collections.abc import Callable
+
 import psycopg
 
 from meshgate.errors import SetupError
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.migrations import sql
 from meshgate.storage.migrations.progress import reported
+from meshgate.storage.rows import FORMAT
 
 
-def migrate_postgres(db: Connection, found: int) -> None:
-    """Inside the caller's transaction, which holds the write lock and the lock of running hubs."""
+def migrate_postgres(db: Connection, claim: Callable[[], str]) -> bool:
+    """Returns whether there was anything to do. The caller's transaction holds the write lock.
+
+    `claim` shuts out every hub until that ends, or returns those that run.
+    """
+    if (found := sql.stored_format(db, "The PostgreSQL database")) == FORMAT:
+        return False
+    if hubs := claim():
+        raise SetupError(
+            f"The PostgreSQL database must be migrated, but hubs of an earlier release use it ({hubs}). "
+            "Stop them all, and then start this one. Nothing was changed."
+        )
     try:
         with reported("the PostgreSQL database", found) as progress:
             sql.migrate(db, found, progress)
@@ -27,3 +40,4 @@ def migrate_postgres(db: Connection, found: int) -> None:
     (last,) = db.execute("SELECT coalesce(max(number), 0) FROM feed").fetchone()
     db.execute("DELETE FROM feed")
     db.execute("INSERT INTO feed VALUES ($1, $2)", (last + 2, b'{"changes":[]}'))
+    return True

@@ -6,13 +6,19 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
+
+import gevent
 
 from meshgate.errors import SetupError
 from meshgate.home import sync
+from meshgate.storage.backends.base import Backend
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.migrations import sql
-from meshgate.storage.migrations.progress import Progress
+from meshgate.storage.migrations.progress import Progress, reported
+from meshgate.storage.rows import FORMAT
+from meshgate.storage.tables import TABLES
 
 SPARE_BYTES = 1 << 20
 
@@ -50,7 +56,37 @@ def keeping_a_copy(store: Path, found: int, copy: Callable[[Path], object]) -> I
     log.info("The store as it was is in %s. Delete that folder when you are sure.", kept.parent)
 
 
-def migrate_sqlite(db: Connection, path: Path, found: int, progress: Progress) -> None:
+def open_json(
+    backend: Backend,
+    folder: Path,
+    found: int,
+    replay: Callable[[], None],
+    compact: Callable[[], Iterator[None]],
+) -> None:
+    """Replays the files. That converts old rows, so a migration is a compaction, and ends with its rename."""
+    if found == FORMAT:
+        replay()
+        return
+    with reported(str(folder), found) as progress:
+        progress.begin("reading")
+        backend.in_thread(replay)
+        with keeping_a_copy(folder, found, partial(backend.in_thread, shutil.copytree, folder)):
+            progress.begin("writing", sum(map(backend.writer.count, TABLES)))
+            for progress.done, _ in enumerate(compact()):
+                if not progress.done % 1000:
+                    gevent.sleep(0.001)
+
+
+def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None]) -> None:
+    """Does nothing to a file that is new or current. Closes `db`."""
+    with closing(db.driver):
+        made = db.execute("SELECT 1 FROM sqlite_master").fetchall()
+        if made and (found := sql.stored_format(db, str(path))) < FORMAT:
+            with reported(str(path), found) as progress:
+                in_thread(_migrate_tables, db, path, found, progress)
+
+
+def _migrate_tables(db: Connection, path: Path, found: int, progress: Progress) -> None:
     """In one transaction. `db` holds the file's exclusive lock from here until it is closed."""
 
     def copy(target: Path) -> None:

@@ -10,6 +10,7 @@ from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change
 from meshgate.storage.migrations import steps
 from meshgate.storage.migrations.progress import Progress
+from meshgate.storage.rows import Setting
 from meshgate.storage.tables import BY_NAME, Table
 
 BATCH_ROWS = 500
@@ -19,6 +20,13 @@ _SQLITE_CATALOG = """
     SELECT tbl_name, name FROM sqlite_master WHERE sql IS NOT NULL AND type IN ('table', 'index')"""
 _POSTGRES_CATALOG = """
     SELECT tablename, indexname FROM pg_indexes WHERE schemaname = current_schema()"""
+
+
+def stored_format(db: Connection, store: str) -> int:
+    """The database's format, if this release can read it. `store` names it in the error."""
+    stored = db.get(Setting, "format")
+    steps.check_format(found := int(stored.value) if stored and stored.value.isdecimal() else 0, store)
+    return found
 
 
 def migrate(db: Connection, found: int, progress: Progress) -> None:

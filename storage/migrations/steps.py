@@ -44,16 +44,24 @@ def upgrade(table: str, stored: Iterable[dict[str, Any]], found: int) -> list[Ro
                 rows = list(filter(None, map(step[table], rows)))
             except (KeyError, TypeError, AttributeError) as error:
                 raise ValueError(f"a row of {table!r} has a missing or wrong value ({error})") from None
-    if not rows:
-        return []
+    return decode_rows(table, msgspec.json.encode(rows)) if rows else []
+
+
+def decode_rows(table: str, array: bytes | msgspec.Raw) -> list[Row]:
+    """Rows from a JSON array of objects. A column that is missing takes its default."""
+    if table not in BY_NAME:
+        raise ValueError(f"there is no table {table!r}")
     kind: Any = list[BY_NAME[table].kind]  # type: ignore[misc]
-    upgraded: list[Row] = msgspec.json.decode(msgspec.json.encode(rows), type=kind, strict=False)
-    return upgraded
+    rows: list[Row] = msgspec.json.decode(array, type=kind, strict=False)  # SQLite has 1 for true
+    return rows
 
 
-def columns_in(put: msgspec.Raw) -> list[dict[str, Any]]:
-    """The rows of a JSON line, as `upgrade` takes them."""
-    return [
+def rows_in(table: str, array: msgspec.Raw, found: int) -> list[Row]:
+    """Today's rows for a JSON array that was written in the format `found`."""
+    if found == FORMAT or not converts(table, found):
+        return decode_rows(table, array)
+    stored = (
         {name: raw if memoryview(raw)[0] in b"[{" else msgspec.json.decode(raw) for name, raw in row.items()}
-        for row in msgspec.json.decode(put, type=list[dict[str, msgspec.Raw]])
-    ]
+        for row in msgspec.json.decode(array, type=list[dict[str, msgspec.Raw]])
+    )
+    return upgrade(table, stored, found)

@@ -37,7 +37,7 @@ def test_only_the_events_of_a_task_take_a_round_trip_of_their_own(reopen, monkey
     for name in ("execute", "apply"):
         real = getattr(writer, name)
         monkeypatch.setattr(writer, name, lambda *given, real=real: trips.append(1) or real(*given))
-    assert pruned(store) == {"tasks": COUNT, "repeats": COUNT, "messages": COUNT}
+    assert pruned(store) == {"tasks": COUNT, "keys": COUNT, "messages": COUNT}
     assert 0 < len(trips) < COUNT * 1.5
 
 

@@ -28,7 +28,7 @@ class Posted(Notice):
     messages: list[Message]
 
 
-class Outcome(Notice):
+class Reported(Notice):
     watcher: str  # a presence id
     ids: list[str]
     to: str
@@ -55,4 +55,4 @@ class CallerClosed(Notice):
     caller: str
 
 
-AnyNotice = Joined | Left | Posted | Outcome | Appended | ForWorker | Woken | CallerClosed
+AnyNotice = Joined | Left | Posted | Reported | Appended | ForWorker | Woken | CallerClosed

@@ -141,7 +141,7 @@ def _messages(found: list[rows.Delivery], tx: Tx) -> int:
     project, old = found[0].project, {one.ids[0] for one in found}  # the project may have been made anew
     needed = {
         one.sequence
-        for one in tx.find(rows.Exchange, **_span("sequence", found))
+        for one in tx.find(rows.AwaitedReply, **_span("sequence", found))
         if (asker := tx.get(rows.Task, one.task)) and asker.state not in states.TERMINAL
     }
     needed |= {task.mesh_sequence for task in tx.live.all(rows.Task) if task.project == project}
@@ -156,7 +156,7 @@ def _messages(found: list[rows.Delivery], tx: Tx) -> int:
         if going:
             runs = list(group)
             tx.purge(rows.Delivery, **_span("first", runs))
-            for kind in (rows.Exchange, rows.Message):
+            for kind in (rows.AwaitedReply, rows.Message):
                 tx.purge(kind, **_span("sequence", runs))
             removed += _delete(
                 [rows.MessageId(key, project, 0, 0, "") for one in runs for key in one.ids], tx

@@ -33,6 +33,8 @@ class Worker(Row, frozen=True):
     hung_up: bool = False  # it closed the socket itself, so it is probably dead
 
 
+TaskOrigin = Literal["a2a", "mesh"]  # what began it, and so who gets its result
+ExecutorKind = Literal["worker", "member", "remote"]  # what runs it
 Phase = Literal["", "held", "ready", "running", "merged"]
 
 
@@ -46,7 +48,7 @@ Phase = Literal["", "held", "ready", "running", "merged"]
         "session": attrgetter("session"),
         "ready": lambda task: task.phase == "ready" and task.preset,
         "slot": lambda task: task.worker and (task.worker, task.preset),
-        "parent": attrgetter("parent"),
+        "merged_into": attrgetter("merged_into"),
     },
     order="submitted",
 )
@@ -65,6 +67,8 @@ class Task(Row, frozen=True):
     created: int
     updated: int  # when its status last changed
     state: State = "TASK_STATE_SUBMITTED"
+    origin: TaskOrigin = "a2a"
+    executor: ExecutorKind = "worker"
     skill: str = ""
     sender: str = ""
     session: str = ""
@@ -75,13 +79,13 @@ class Task(Row, frozen=True):
     phase: Phase = ""
     submitted: int = 0  # this turn
     started: int = 0  # this run
-    worker: str = ""
+    worker: str = ""  # or the hub that calls the remote agent
     run: int = 0  # rises with every start; output of an older run is dropped
     attempt: int = 0  # starts of this turn
     output: int = 0  # the last output stored of this run
     size: int = 0
     chain: str = ""  # the sessions that wait for it, with spaces between
-    parent: str = ""
+    merged_into: str = ""
     project: str = ""  # for a task that a mesh message began
     mesh_sequence: int = 0  # that message; or, on a bridge to a member, the last one either way
     alone: bool = False  # it never enters another turn's inbox
@@ -160,7 +164,7 @@ class Hook(Row, frozen=True):
 
 
 @table("exchange", "project sequence")
-class Exchange(Row, frozen=True):
+class AwaitedReply(Row, frozen=True):
     """A mesh message that a task sent and awaits an answer to."""
 
     project: str

@@ -28,7 +28,8 @@ class Rig:
         self.home, self.lifecycle = Home(folder), Lifecycle(Stats())
         self.store = Store(Sqlite(folder / "store"), Bus(), pytest.fail)
         self.store.listen(ForWorker, lambda _: None)
-        self.followers, self.registry = Followers(self.store), WorkerRegistry(self.lifecycle, 1000)
+        self.followers, self.registry = Followers(self.store), WorkerRegistry(self.lifecycle, 1000, id)
+        self.lifecycle.executors["worker"] = self.registry
         self.deadlines = deadlines.Deadlines(self.store, self.lifecycle, self.registry, self.home, 0)
 
     def submit(self):

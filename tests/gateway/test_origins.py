@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from meshgate.settings import Settings
-from meshgate.web.access.origins import Origins
+from meshgate.web.origins import Origins
 
 LAN = {"trusted_networks": ["10.0.0.0/8", "fd00::/8"]}
 PROXIED = LAN | {"trusted_proxies": ["127.0.0.1", "172.16.0.0/12"], "control_networks": ["10.1.0.0/16"]}

@@ -13,7 +13,7 @@ from meshgate.storage.store import Store
 
 def test_each_open_broadcast_is_rewritten_once_and_not_once_a_member(tmp_path):
     store, exchange, heard = Store(Sqlite(tmp_path / "store"), Bus(), pytest.fail), Exchange(1000), []
-    for kind in (notices.Joined, notices.Posted, notices.Outcome, notices.Left):
+    for kind in (notices.Joined, notices.Posted, notices.Reported, notices.Left):
         store.listen(kind, heard.append)
     gone = [f"m{number}" for number in range(50)]
 
@@ -30,7 +30,7 @@ def test_each_open_broadcast_is_rewritten_once_and_not_once_a_member(tmp_path):
     heard.clear()
     edits = store.write(lambda tx: exchange.clear_hub(tx, "gone", "hub_shutdown") or tx.edits)
     assert edits == 2 * (50 + 10)
-    assert [type(notice) for notice in heard] == ([notices.Outcome] * 500 + [notices.Left] * 50) * 2
+    assert [type(notice) for notice in heard] == ([notices.Reported] * 500 + [notices.Left] * 50) * 2
     outcomes = {"stays": "p"} | dict.fromkeys(gone, "x")
     assert [(one.open, one.marks) for one in store.read(lambda db: db.find(Delivery))] == [
         (True, outcomes)

@@ -94,7 +94,7 @@ class Trial:
         told, offered = defaultdict(list), defaultdict(list)
         for notice in self.heard:
             for key in getattr(notice, "ids", ()):
-                if isinstance(notice, notices.Outcome):
+                if isinstance(notice, notices.Reported):
                     told[key, notice.to].append((notice.watcher, notice.status, notice.error))
                 else:
                     offered[key] += notice.to
@@ -112,7 +112,7 @@ class Trial:
 def listening(tmp_path_factory):
     opener, heard = Opener(tmp_path_factory.mktemp("runs"), "sqlite"), []
     store = opener()
-    for kind in (notices.Joined, notices.Posted, notices.Outcome, notices.Left):
+    for kind in (notices.Joined, notices.Posted, notices.Reported, notices.Left):
         store.listen(kind, heard.append)
     yield store, heard
     opener.close()

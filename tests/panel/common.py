@@ -42,7 +42,7 @@ def installed_from(folder):
 
 def hurried(folder, module, constant, value):
     """The options for a hub in which one of the facade's waits is shorter."""
-    lines = [f"from meshgate.control import {module}", f"{module}.{constant} = {value}"]
+    lines = [f"import meshgate.control.{module} as hurried", f"hurried.{constant} = {value}"]
     (folder / "hurried.py").write_text("\n".join([*lines, "from meshgate.wsgi import app"]))
     command = [sys.executable, "-m", "gunicorn", "-c", "python:meshgate.server.config", "hurried:app"]
     return {"command": command, "cwd": folder}

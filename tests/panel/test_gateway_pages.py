@@ -185,7 +185,7 @@ def test_a_token_is_shown_once_and_revoked(tab, hub):
 
 
 def test_a_backup_downloads_and_a_prune_counts_first(blank, start_hub, env, tmp_path):
-    hub = start_hub(AGENTS, env=env, **hurried(tmp_path, "data_actions", "ANSWER_SECONDS", 0))
+    hub = start_hub(AGENTS, env=env, **hurried(tmp_path, "actions.data", "ANSWER_SECONDS", 0))
     tab = blank.sign_in(hub)
     hub.http.post(f"{hub.url}/v1/messages", json={"project": "main", "from": "curl", "text": "Old."})
     until(lambda: read(hub, "metrics")["tasks"]["completed"])

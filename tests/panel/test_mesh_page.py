@@ -186,7 +186,7 @@ def test_the_badge_opens_a_quick_panel_on_any_page(tab, client, project):
 
 
 def test_the_presence_lasts_while_a_panel_is_open_and_no_longer(start_hub, tmp_path):
-    hub = start_hub(**hurried(tmp_path, "operator", "LEASE_SECONDS", 6))
+    hub = start_hub(**hurried(tmp_path, "actions.operator", "LEASE_SECONDS", 6))
     project = hub.create_project()
     hub.act("mesh.join", project=project, name="operator")
     past_the_lease = time.monotonic() + 7

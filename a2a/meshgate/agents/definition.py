@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 import msgspec
 
 from meshgate.errors import BadRequest, SetupError
-from meshgate.wire.a2a import Skill
 from meshgate.wire.mesh import check_name
 from meshgate.wire.text import did_you_mean, quoted
-from meshgate.wire.worker import Preset
+from meshgate.wire.worker import Preset, Skill
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)

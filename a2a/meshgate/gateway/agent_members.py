@@ -1,4 +1,4 @@
-"""Agents as mesh members. The hub holds their places: a message becomes a task, and its result a reply."""
+"""Agents as mesh members. A message becomes a task, and its result a reply."""
 
 from contextlib import suppress
 
@@ -6,19 +6,16 @@ from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, Refused
 from meshgate.gateway import conversion
-from meshgate.gateway.catalog import cards
-from meshgate.gateway.catalog.inbounds import OUTBOUND_PRESET
-from meshgate.gateway.executors.workers import NO_REPLY
+from meshgate.gateway.access.principal import MESH
+from meshgate.gateway.catalog import presets
 from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, session_id
 from meshgate.mesh.draft import Draft, compose
-from meshgate.mesh.exchange import Exchange as MeshExchange
-from meshgate.mesh.exchange import opened
+from meshgate.mesh.exchange import Exchange, opened
 from meshgate.storage import notices
-from meshgate.storage.memory import Memory
 from meshgate.storage.rows import (
+    AwaitedReply,
     Event,
-    Exchange,
     Message,
     Outbound,
     Presence,
@@ -30,41 +27,32 @@ from meshgate.storage.rows import (
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, content, mesh, states
 from meshgate.wire.text import new_id
-from meshgate.wire.worker import MEMBER_PREFIX
+from meshgate.wire.worker import NO_REPLY
 
 KIND = "agent"
-OWNER = "mesh"
-SERVER = MEMBER_PREFIX  # with the member's name, stands where an inbound's id would
 MAX_BACKLOG = 10_000
 
 
-def place(live: Memory, preset: str) -> tuple[str, str] | None:
-    """The project that a preset sits in, and under which name."""
-    row = live.get(PresetRow, preset)
-    if row is None or not row.spec.project:
-        return None
-    if not preset.startswith(OUTBOUND_PRESET):
-        return row.spec.project, preset
-    outbound = live.get(Outbound, preset.removeprefix(OUTBOUND_PRESET))
-    return (outbound.project, outbound.name) if outbound and outbound.enabled and outbound.project else None
+def server_id(name: str) -> str:
+    """What stands for an inbound's id in the tasks of this member."""
+    return f"mesh:{name}"
 
 
 class AgentMembers:
-    def __init__(self, exchange: MeshExchange, lifecycle: Lifecycle) -> None:
+    def __init__(self, exchange: Exchange, lifecycle: Lifecycle) -> None:
         self._exchange, self._lifecycle = exchange, lifecycle
-        exchange.answerers[KIND] = self
-        exchange.on_leave.append(lambda tx, _: tx.later(self.arrange))  # a name may have come free
-        lifecycle.on_settled.append(self._settled)
 
     def arrange(self, tx: Tx) -> None:
-        """Gives a place to each agent that a worker offers, and to no other."""
-        offered = dict.fromkeys(preset for one in tx.live.all(Worker) for preset in one.slots)
-        wanted = {preset: where for preset in offered if (where := place(tx.live, preset))}
-        for seat in list(tx.live.group(Presence, "kind", KIND)):
-            if wanted.get(seat.holder) != (seat.project, seat.name):
-                if seat.holder.startswith(OUTBOUND_PRESET) and not place(tx.live, seat.holder):
-                    self._abandon(tx, seat.holder)
-                self._exchange.leave(tx, seat)
+        """Makes present just those agents and outbounds that have a project, and are on offer."""
+        offered = [tx.need(PresetRow, name).spec for one in tx.live.all(Worker) for name in one.slots]
+        wanted = {one.name: (one.project, one.name) for one in offered if one.project}
+        remote = [one for one in tx.live.all(Outbound) if one.enabled and one.project]
+        wanted |= {presets.of_outbound(one): (one.project, one.name) for one in remote}
+        for me in list(tx.live.group(Presence, "kind", KIND)):
+            if wanted.get(me.holder) != (me.project, me.name):
+                if me.holder not in wanted and presets.resolve(tx.live, me.holder)[0] == "remote":
+                    self._abandon(tx, me.holder)
+                self._exchange.leave(tx, me)
         for preset, (project, name) in wanted.items():
             if not tx.get(Project, project):
                 tx.put(Project(project, tx.now()))
@@ -72,9 +60,9 @@ class AgentMembers:
                 self._exchange.join(tx, Presence(project, name, new_id(), "", True, KIND, preset))
 
     def receive(self, tx: Tx, me: Presence, message: mesh.Message, chain: str, alone: bool) -> None:
-        if message.target.type == "project" and me.holder.startswith(OUTBOUND_PRESET):
+        if message.target.type == "project" and presets.resolve(tx.live, me.holder)[0] == "remote":
             return  # only what is addressed to a remote agent leaves the hub
-        awaited = tx.get(Exchange, mesh.parse_ref(message.reply_to)) if message.reply_to else None
+        awaited = tx.get(AwaitedReply, mesh.parse_ref(message.reply_to)) if message.reply_to else None
         task = tx.get(Task, awaited.task) if awaited else None
         if not (awaited and task and task.preset == me.holder and message.target.type == "agent"):
             task = None
@@ -86,7 +74,7 @@ class AgentMembers:
             if message.auto:  # too late: it must not begin a turn that asks again
                 return
             task = None
-        if len(tx.live.group(Task, "inbound", SERVER + me.name)) >= MAX_BACKLOG:
+        if len(tx.live.group(Task, "inbound", server_id(me.name))) >= MAX_BACKLOG:
             raise MessageRejected(f"{me.name!r} has {MAX_BACKLOG:,} messages waiting already")
         if task and task.state in states.INTERRUPTED:
             alone = True
@@ -102,47 +90,48 @@ class AgentMembers:
 
     def take_inbox(self, tx: Tx, running: Task) -> list[mesh.Message]:
         """Merges the waiting messages into a running turn. Returns all that it has taken."""
-        if running.project:
+        if running.origin == "mesh":
             taken = 0
             for task in list(tx.live.group(Task, "session", running.session)):
                 if task.phase == "held" and not task.alone and taken < 4 * mesh.MAX_CONTENT_BYTES:
                     self._lifecycle.set_status(
-                        tx, task, states.WORKING, phase="merged", parent=running.id, run=1
+                        tx, task, states.WORKING, phase="merged", merged_into=running.id, run=1
                     )
                     taken += tx.need(Event, (task.id, task.input)).size
-        merged = tx.live.group(Task, "parent", running.id)
+        merged = tx.live.group(Task, "merged_into", running.id)
         return [
             opened(row) for task in merged if (row := tx.get(Message, (task.project, task.mesh_sequence)))
         ]
 
     def _abandon(self, tx: Tx, preset: str) -> None:
-        """No worker will come for these. The last goes first, so that none is started."""
+        """Fails the tasks of an outbound that has left. The last goes first, so that none is started."""
         for task in reversed([task for task in tx.live.all(Task) if task.preset == preset]):
             self._lifecycle.fail(
                 tx, tx.need(Task, task.id), "executor", "The remote agent has left the project."
             )
 
     def _new_task(self, tx: Tx, me: Presence, message: mesh.Message) -> Task:
-        preset, now, server = tx.need(PresetRow, me.holder).spec, tx.now(), SERVER + me.name
+        (executor, preset), now, server = presets.resolve(tx.live, me.holder), tx.now(), server_id(me.name)
         # A remote agent keeps a conversation with each member, as it would with each caller.
-        context = (
-            f"{me.project}/{message.sender.name}" if me.holder.startswith(OUTBOUND_PRESET) else me.project
-        )
+        context = f"{me.project}/{message.sender.name}" if executor == "remote" else me.project
         return Task(
             new_id(),
             server,
-            OWNER,
+            MESH,
             context,
             preset.name,
             now,
             now,
-            skill=cards.skill_ids(preset)[0],
-            session="" if preset.isolated else session_id(server, OWNER, context),
+            origin="mesh",
+            executor=executor,
+            skill=preset.skill_ids[0],
+            session="" if preset.isolated else session_id(server, MESH, context),
             project=me.project,
         )
 
-    def _settled(self, tx: Tx, task: Task, closing: list[a2a.Part]) -> None:
-        if not task.project:
+    def reply(self, tx: Tx, task: Task, closing: list[a2a.Part]) -> None:
+        """Answers the message that began a settled turn, and those that the turn took from its inbox."""
+        if task.origin != "mesh" or task.merged_into:
             return
         output = (
             event_log.fold(tx.find(Event, task=task.id, seq__gt=task.input, order="seq")).task().artifacts
@@ -150,13 +139,13 @@ class AgentMembers:
         )
         parts = [] if task.state in states.UNSUCCESSFUL else [part for one in output for part in one.parts]
         self._reply(tx, task, task, [*parts, *closing])
-        for merged in list(tx.live.group(Task, "parent", task.id)):
+        for merged in list(tx.live.group(Task, "merged_into", task.id)):
             self._reply(tx, merged, task, [*parts, *closing])
             state = task.state if task.state in states.UNSUCCESSFUL else states.COMPLETED
-            self._lifecycle.settle(tx, replace(merged, project=""), state, error=task.error)
+            self._lifecycle.settle(tx, merged, state, error=task.error)
 
     def _reply(self, tx: Tx, asked: Task, result: Task, parts: list[a2a.Part]) -> None:
-        project, name = asked.project, asked.inbound.removeprefix(SERVER)
+        project, name = asked.project, asked.inbound.partition(":")[2]
         message = tx.get(Message, (project, asked.mesh_sequence))
         if message is None or message.auto:
             return
@@ -166,8 +155,8 @@ class AgentMembers:
                 self._leave_unanswered(tx, message, f"{name!r} took the message, and the {NO_REPLY}.")
                 return
             text = f"The task is {states.plain(result.state)}."
-        seat = tx.get(Presence, (project, name))
-        me = seat if seat and seat.kind == KIND else Presence(project, name, new_id(), kind=KIND)
+        present = tx.get(Presence, (project, name))
+        me = present if present and present.kind == KIND else Presence(project, name, new_id(), kind=KIND)
         try:
             draft = _automatic(me, message, text, files, result.state)
         except Refused as refusal:
@@ -176,7 +165,7 @@ class AgentMembers:
         with suppress(Refused):
             sent, _ = self._exchange.post(tx, me, draft)
             if result.state in states.INTERRUPTED:
-                tx.put(Exchange(project, sent.sequence, result.id, "question"))
+                tx.put(AwaitedReply(project, sent.sequence, result.id, "question"))
 
     def _leave_unanswered(self, tx: Tx, message: Message, why: str) -> None:
         """Tells the turn or the bridge that may be waiting."""
@@ -194,7 +183,7 @@ def _automatic(me: Presence, asked: Message, text: str, files: content.Files, st
 
 def _give_up(tx: Tx, project: str, sequence: int, why: str) -> None:
     """Tells a turn that waits for the answer to this message that none will come."""
-    awaited = tx.get(Exchange, (project, sequence))
+    awaited = tx.get(AwaitedReply, (project, sequence))
     if awaited and awaited.kind == "ask" and not awaited.answer:
         tx.put(replace(awaited, error=why.replace("\0", " ")))
         tx.notify(notices.Woken(awaited.task))

@@ -1,4 +1,4 @@
-"""Work that ends when its reason does."""
+"""Runs a call, and abandons it if its task is cancelled."""
 
 from collections.abc import Callable
 from typing import TypeVar, cast

@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from meshgate.errors import InvalidParams, TaskNotFound, UnsupportedOperation
-from meshgate.gateway.catalog import cards
+from meshgate.errors import InvalidParams, TaskNotFound, UnsupportedOperation, VersionNotSupported
+from meshgate.gateway.access.admission import Call
+from meshgate.gateway.access.principal import STRANGERS
+from meshgate.gateway.catalog import cards, inbounds
 from meshgate.gateway.stats import Stats
 from meshgate.gateway.tasks import event_log, listing
 from meshgate.gateway.tasks.follow import Follower, Followers
-from meshgate.gateway.tasks.intake import STRANGERS, Call, Intake
+from meshgate.gateway.tasks.intake import Intake, owned
 from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.gateway.webhooks import configs
 from meshgate.networks import networks
@@ -40,7 +42,7 @@ class Operations:
         self._store, self._lifecycle, self._followers, self._stats = store, lifecycle, followers, stats
         self._quota = settings.max_concurrent_tasks
         self._webhook_networks = networks(settings.webhook_networks)
-        self.by_name: dict[str, Callable[[Call, Any], Any]] = {
+        self._by_name: dict[str, Callable[[Call, Any], Any]] = {
             "SendMessage": self.send,
             "SendStreamingMessage": self.stream,
             "GetTask": self.get,
@@ -51,8 +53,18 @@ class Operations:
             "GetTaskPushNotificationConfig": self.get_hook,
             "ListTaskPushNotificationConfigs": self.list_hooks,
             "DeleteTaskPushNotificationConfig": self.delete_hook,
-            "GetExtendedAgentCard": lambda call, _: cards.card(store.live, call.inbound, call.base_url),
+            "GetExtendedAgentCard": lambda call, _: cards.card(
+                store.live, call.inbound, call.principal.origin.base_url
+            ),
         }
+
+    def perform(self, name: str, call: Call, request: Any) -> Any:
+        """Counts the request, and runs the operation of that name."""
+        self._stats.request(call.inbound.id, name, call.principal.name, call.principal.origin.source)
+        versions = inbounds.preset_of(self._store.live, call.inbound).versions
+        if call.version not in versions:
+            raise VersionNotSupported(f"This agent speaks A2A {' and '.join(versions)}, not {call.version}.")
+        return self._by_name[name](call, request)
 
     def send(self, call: Call, request: a2a.SendMessageRequest) -> a2a.StreamResponse:
         answer = self.run_turn(call, request)
@@ -88,7 +100,7 @@ class Operations:
     def cancel(self, call: Call, request: a2a.TaskRequest) -> a2a.Task:
         _require(request.id, "id")
         task = self._store.write(
-            lambda tx: self._lifecycle.cancel(tx, call.owns(tx.get(Task, request.id), request.id))
+            lambda tx: self._lifecycle.cancel(tx, owned(call, tx.get(Task, request.id), request.id))
         )
         return event_log.load(self._store, task).task()
 
@@ -122,10 +134,10 @@ class Operations:
 
     def create_hook(self, call: Call, config: a2a.PushConfig) -> a2a.PushConfig:
         self._owned(call, config.task_id, "taskId")
-        hook = configs.checked(config, call.version, call.address, self._webhook_networks)
+        hook = configs.checked(config, call.version, call.principal.origin.address, self._webhook_networks)
 
         def write(tx: Tx) -> Hook:
-            tx.put(configs.add(tx, call.owns(tx.get(Task, config.task_id), config.task_id), hook))
+            tx.put(configs.add(tx, owned(call, tx.get(Task, config.task_id), config.task_id), hook))
             return tx.need(Hook, (config.task_id, hook.id))
 
         return configs.shown(self._store.write(write))
@@ -160,13 +172,15 @@ class Operations:
         return a2a.Empty()
 
     def _owned(self, call: Call, task_id: str, field: str = "id") -> Task:
-        return call.owns(event_log.committed(self._store, _require(task_id, field)), task_id)
+        return owned(call, event_log.committed(self._store, _require(task_id, field)), task_id)
 
     def _intake(self, call: Call, request: a2a.SendMessageRequest) -> Intake:
         config = request.configuration and request.configuration.task_push_notification_config
         field = "configuration.taskPushNotificationConfig."
         hook = (
-            configs.checked(config, call.version, call.address, self._webhook_networks, field)
+            configs.checked(
+                config, call.version, call.principal.origin.address, self._webhook_networks, field
+            )
             if config
             else None
         )

@@ -69,7 +69,7 @@ class Stats(msgspec.Struct):
     def task_created(self, task: Task) -> None:
         self.by_server[task.inbound]["created"] += 1
         self.audit.append(Entry(task.created, "task.created", task.inbound, task.id, source=task.sender))
-        if not task.project and (row := self.callers.get(task.sender)):
+        if task.origin == "a2a" and (row := self.callers.get(task.sender)):
             row.tasks += 1
 
     def task_settled(self, task: Task, duration: int) -> None:

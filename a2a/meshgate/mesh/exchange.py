@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from meshgate.errors import MessageIdConflict, NameInUse, Refused
 from meshgate.mesh import mailboxes, projects
 from meshgate.mesh.draft import Draft
-from meshgate.mesh.outcomes import Answerer, Outcomes
-from meshgate.mesh.run import Run
+from meshgate.mesh.outcomes import Answerer, OutcomeLog
+from meshgate.mesh.run import MessageRun
 from meshgate.storage import notices
 from meshgate.storage.rows import Delivery, Mail, Message, MessageId, Presence
 from meshgate.storage.transaction import Tx
@@ -28,7 +28,7 @@ def opened(message: Message) -> mesh.Message:
 class Exchange:
     def __init__(self, mailbox_ttl_ms: int) -> None:
         self.answerers: dict[str, Answerer] = {}
-        self.outcomes = Outcomes(self.answerers)
+        self.outcomes = OutcomeLog(self.answerers)
         self.on_leave: list[Callable[[Tx, Presence], None]] = []
         self._mailbox_ttl = mailbox_ttl_ms * 1000
 
@@ -83,7 +83,7 @@ class Exchange:
                 if earlier:
                     results.append(self._repeat(tx, sender, draft, earlier))
                 else:
-                    run = run or Run(tx, sender, draft)
+                    run = run or MessageRun(tx, sender, draft)
                     results.append((run.add(draft), run.recipients))
             except Refused as refusal:
                 results.append(refusal.with_traceback(None))  # which would make a cycle with `results`
@@ -91,7 +91,7 @@ class Exchange:
             self._send(tx, run)
         return results
 
-    def _send(self, tx: Tx, run: Run) -> None:
+    def _send(self, tx: Tx, run: MessageRun) -> None:
         if not run.ids:
             return
         delivery, draft = run.close(), run.opening

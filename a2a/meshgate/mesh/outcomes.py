@@ -25,7 +25,7 @@ class Answerer(Protocol):
         """Learns that a message which it sent will not arrive, or will get no answer."""
 
 
-class Outcomes:
+class OutcomeLog:
     """A message is named by its run's first sequence, and its place in the run."""
 
     def __init__(self, answerers: Mapping[str, Answerer]) -> None:
@@ -59,7 +59,7 @@ class Outcomes:
             tx.put(replace(delivery, watchers=delivery.watchers | {place: watcher}))
         for one in delivery.outcomes(place):
             if one.status != "pending":
-                tx.notify(notices.Outcome(watcher, [delivery.ids[place]], one.to, one.status, one.error))
+                tx.notify(notices.Reported(watcher, [delivery.ids[place]], one.to, one.status, one.error))
 
     def _settle(
         self,
@@ -99,4 +99,4 @@ class Outcomes:
         back = sender.id if delivery.mail and sender and sender.mailbox else ""  # on whichever socket
         for watcher, some in groupby(places, delivery.watchers.get):
             ids = [delivery.ids[place] for place in some]
-            tx.notify(notices.Outcome(back or watcher or delivery.watcher, ids, name, status, error))
+            tx.notify(notices.Reported(back or watcher or delivery.watcher, ids, name, status, error))

@@ -8,7 +8,7 @@ from meshgate.wire import mesh
 from meshgate.wire.text import quoted
 
 _LABELS = ("display_name", "description", "created_by_cwd")
-_CONTENTS = (rows.Message, rows.MessageId, rows.Delivery, rows.Mail, rows.Member, rows.Exchange)
+_CONTENTS = (rows.Message, rows.MessageId, rows.Delivery, rows.Mail, rows.Member, rows.AwaitedReply)
 
 
 def need(live: Memory, name: str) -> rows.Project:

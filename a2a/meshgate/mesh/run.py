@@ -19,7 +19,7 @@ def peer(presence: Presence) -> mesh.Peer:
     return mesh.Peer(presence.name, presence.id)
 
 
-class Run:
+class MessageRun:
     """Making one, and `add`, raise `Refused` before they have changed anything."""
 
     def __init__(self, tx: Tx, sender: Presence, opening: Draft) -> None:

@@ -20,7 +20,6 @@ class Mesh:
         self.cluster = cluster
         self.exchange = Exchange(settings.mailbox_ttl_ms)
         self.switchboard = Switchboard(store)
-        cluster.on_gone.append(self.exchange.clear_hub)
 
     def post(self, post: mesh.Post) -> mesh.Posted:
         """Sends for someone who has no socket."""

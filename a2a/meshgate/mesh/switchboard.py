@@ -15,7 +15,7 @@ class Switchboard:
         self._outlets: dict[str, Outlet] = {}
         self._projects: dict[str, dict[str, Outlet]] = {}
         store.listen(notices.Posted, self._posted)
-        store.listen(notices.Outcome, self._outcome)
+        store.listen(notices.Reported, self._outcome)
         store.listen(notices.Joined, self._joined)
         store.listen(notices.Left, self._left)
         store.after_each_commit(self._flush)
@@ -39,7 +39,7 @@ class Switchboard:
                 outlet.deliver(parcels[outlet.auto])
                 self.touched.add(outlet)
 
-    def _outcome(self, notice: notices.Outcome) -> None:
+    def _outcome(self, notice: notices.Reported) -> None:
         outlet = self._outlets.get(notice.watcher)
         to, status, error = notice.to, notice.status, notice.error
         if outlet and (outlet.mailbox or status not in ("queued", "expired")):

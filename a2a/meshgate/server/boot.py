@@ -8,6 +8,8 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gunicorn.arbiter import Arbiter
@@ -21,14 +23,15 @@ from meshgate.server import checks, supervision
 from meshgate.wire.text import printable
 
 if TYPE_CHECKING:
-    from meshgate.web.app import App
+    from meshgate.control.core import Core
+    from meshgate.web.app import InboundMiddleware
 
 KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
 WORKER_WAIT_SECONDS = 10.0
 MAX_FILES = 100_000
 
 
-def boot() -> "App":
+def boot() -> Any:
     worker = _gunicorn_worker()
     if worker is None:
         sys.exit(f"meshgate: The hub runs only in a gunicorn worker, and not with --preload. {checks.HOW}")
@@ -46,7 +49,7 @@ def _gunicorn_worker() -> Any:
     return frame and frame.f_locals["self"]
 
 
-def _start(worker: Any) -> "App":
+def _start(worker: Any) -> Any:
     home = Home()
     chosen = settings.load(home)
     checks.gunicorn_setup(worker.cfg, chosen)
@@ -56,17 +59,19 @@ def _start(worker: Any) -> "App":
 
     import gevent
 
-    from meshgate.control.core import Core
-    from meshgate.web.app import App
+    from meshgate import hub
+    from meshgate.web.app import create_app
 
     with _Heartbeat(worker):
-        app = App(Core(home, chosen), access_log=worker.log.access_log_enabled)
+        core = hub.build(home, chosen)
+        app, inbounds = create_app(core)
+        hub.start(core)
     url = _local_url(worker)
     home.announce(url, worker.ppid)
     fresh = bool(chosen.agents) and supervision.start(home, worker.ppid)
     agents = supervision.loaded_agents(home, worker.ppid, worker.notify) if chosen.agents else []
-    gevent.spawn(_open, app, url, agents, fresh, worker.age == 1)
-    _stop_on_signals(app, worker)
+    gevent.spawn(_open, core, inbounds, worker, url, agents, fresh)
+    _stop_on_signals(partial(hub.stop, core, inbounds.stop), worker)
     gc.freeze()
     return app
 
@@ -127,7 +132,9 @@ def _local_url(worker: Any) -> str:
     return f"{'https' if worker.cfg.is_ssl else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _open(app: "App", url: str, agents: list[str], fresh: bool, first: bool) -> None:
+def _open(
+    core: "Core", inbounds: "InboundMiddleware", worker: Any, url: str, agents: list[str], fresh: bool
+) -> None:
     """Callers wait until the agents are there, so that a hub which answers is a hub that is ready.
 
     Unless this process has just started their worker, one whose lease runs will do: it is on its way back.
@@ -135,24 +142,26 @@ def _open(app: "App", url: str, agents: list[str], fresh: bool, first: bool) -> 
     from meshgate.server.banner import banner
     from meshgate.storage.rows import Worker as WorkerRow
 
-    live, deadline = app.core.store.live, time.monotonic() + WORKER_WAIT_SECONDS
+    live, deadline = core.store.live, time.monotonic() + WORKER_WAIT_SECONDS
     while agents and time.monotonic() < deadline:
         if any((one.hub or not fresh) and one.slots.keys() >= set(agents) for one in live.all(WorkerRow)):
             break
         time.sleep(0.005)
-    app.opened.set()
-    if first:
-        print(banner(app.core, url, agents), flush=True)
+    unwrapped = getattr(getattr(worker, "wsgi", None), "wsgi_app", None) is inbounds
+    inbounds.direct = unwrapped and not worker.log.access_log_enabled
+    inbounds.opened.set()
+    if worker.age == 1:
+        print(banner(core, url, agents), flush=True)
 
 
-def _stop_on_signals(app: "App", worker: Any) -> None:
+def _stop_on_signals(stop_hub: Callable[[], None], worker: Any) -> None:
     import gevent
 
     def stop() -> None:
         if worker.alive:
             worker.alive = False
             try:
-                app.stop()
+                stop_hub()
             finally:
                 os._exit(0)  # gunicorn would wait for every idle connection
 

@@ -17,6 +17,7 @@ from meshgate.testing.fake_hub import FakeHub, Peer
 from meshgate.testing.temporary import TemporaryHub, temporary_hub
 from meshgate.wire import states
 from meshgate.wire.a2a import Message, Part
+from meshgate.wire.checks import check_message
 from meshgate.wire.json import encode
 from meshgate.wire.text import new_id
 from meshgate.wire.worker import Start
@@ -71,7 +72,7 @@ def run(
         metadata = (metadata or {}) | {"skill": skill}
     message = Message(new_id(), "ROLE_USER", _parts(text, data, files), talk.id, task_id, metadata)
     session = "" if preset.isolated else talk.id
-    skill = skill or (preset.skills[0].id if preset.skills else "chat")
+    skill = check_message(message, preset) or preset.skill_ids[0]
     start = Start(task_id, 1, preset.name, message, session, attempt, skill, sender, saved)
     others = {name: _peer(other, preset.name, peers) for name, other in (peers or {}).items()}
     hub = FakeHub(talk.sessions, list(talk.history), others, tools or {})

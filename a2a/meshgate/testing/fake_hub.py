@@ -18,8 +18,6 @@ from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, now_us, quoted
 from meshgate.wire.tools import ToolList, ToolResult, ToolSpec
 
-NO_REPLY = "agent produced no reply"
-
 Peer = Callable[[str, list[tuple[str, bytes]]], Result]
 
 _PROMPT = {"type": "object", "properties": {"prompt": {"type": "string"}}, "required": ["prompt"]}
@@ -80,7 +78,7 @@ class FakeHub:
     def task(self, start: wire.Start) -> a2a.Task:
         assert self.end
         state: a2a.State = states.FAILED if self.end.silent else self.end.state
-        parts = [a2a.Part(NO_REPLY)] if self.end.silent else self.end.parts
+        parts = [a2a.Part(wire.NO_REPLY)] if self.end.silent else self.end.parts
         context = start.message.context_id
         said = a2a.Message(new_id(), "ROLE_AGENT", parts, context, start.task) if parts else None
         update = a2a.StatusUpdate(start.task, a2a.TaskStatus(state, said), context)

@@ -12,7 +12,7 @@ from wsgiref.handlers import format_date_time
 import gevent
 
 from meshgate.errors import BadRequest, NotJson, TooLarge
-from meshgate.web.access.origins import Environ
+from meshgate.web.origins import Environ
 from meshgate.wire import json
 
 PIECE_BYTES = 256 << 10

@@ -7,8 +7,10 @@ from flask import Response, current_app, request
 
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
+from meshgate.gateway.access.principal import Principal
+from meshgate.gateway.access.rules import Access
 from meshgate.web import bodies
-from meshgate.web.access.rules import Access, Caller
+from meshgate.web.origins import bearer
 from meshgate.wire.json import encode
 from meshgate.wire.protojson import explain
 
@@ -21,12 +23,11 @@ def core() -> Core:
 
 
 def access() -> Access:
-    found: Access = current_app.extensions["access"]
-    return found
+    return core().access
 
 
-def caller() -> Caller:
-    return access().caller(request.environ)
+def caller() -> Principal:
+    return access().identify(current_app.extensions["origins"].of(request.environ), bearer(request.environ))
 
 
 def body(kind: type[T], limit: int) -> T:

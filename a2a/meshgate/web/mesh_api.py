@@ -24,7 +24,7 @@ blueprint = Blueprint("mesh", __name__)
 @blueprint.get("/v1/meta")
 def meta() -> Response:
     who = caller()
-    if not who.token:
+    if not who.id:
         access().mesh(who, None)
     return json(
         {

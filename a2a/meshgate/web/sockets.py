@@ -12,11 +12,11 @@ from simple_websocket import Server
 from wsproto.utilities import RemoteProtocolError
 
 from meshgate.errors import BadRequest
+from meshgate.gateway.access.principal import Principal
+from meshgate.gateway.access.rules import Access
 from meshgate.gateway.executors.worker_sockets import WorkerConversation
 from meshgate.mesh.conversation import Conversation
-from meshgate.storage.rows import Token
 from meshgate.web.a2a.endpoints import internal
-from meshgate.web.access.rules import Access
 from meshgate.web.context import access, caller, core, json
 from meshgate.wire import mesh
 from meshgate.ws import link
@@ -32,12 +32,11 @@ class OpenSockets:
 
     def __init__(self, rules: Access) -> None:
         self._rules = rules
-        self._by_token: dict[str, tuple[Token | None, set[link.Link]]] = {}
+        self._by_token: dict[str, tuple[Principal, set[link.Link]]] = {}
 
     @contextmanager
-    def holding(self, socket: link.Link, token: Token | None) -> Iterator[None]:
-        key = token.digest if token else ""
-        _, sockets = self._by_token.setdefault(key, (token, set()))
+    def holding(self, socket: link.Link, who: Principal) -> Iterator[None]:
+        _, sockets = self._by_token.setdefault(who.digest, (who, set()))
         sockets.add(socket)
         try:
             with socket:
@@ -48,11 +47,11 @@ class OpenSockets:
         finally:
             sockets.remove(socket)
             if not sockets:
-                del self._by_token[key]
+                del self._by_token[who.digest]
 
     def close_revoked(self) -> None:
-        for token, sockets in self._by_token.values():
-            for socket in sockets if token and not self._rules.still_valid(token) else ():
+        for who, sockets in self._by_token.values():
+            for socket in () if self._rules.still_valid(who) else sockets:
                 socket.abort(link.POLICY, "the token was revoked")
 
     def close(self) -> None:
@@ -80,7 +79,7 @@ def bad_handshake(error: Exception) -> Response:
 def member(websocket: Server) -> None:
     who, rules = caller(), access()
     socket = link.Link(websocket, max_frame=mesh.MAX_FRAME_BYTES, wait=_wait)
-    with current_app.extensions["sockets"].holding(socket, who.token):
+    with current_app.extensions["sockets"].holding(socket, who):
         Conversation(core().mesh, socket, lambda project: rules.may_use_project(who, project)).run()
 
 
@@ -91,7 +90,7 @@ def worker(websocket: Server) -> None:
     socket = link.Link(
         websocket, max_frame=settings.max_output_bytes + (4 << 20), max_backlog=2**62, wait=_wait
     )
-    with current_app.extensions["sockets"].holding(socket, caller().token):
+    with current_app.extensions["sockets"].holding(socket, caller()):
         WorkerConversation(core().gateway.links, socket).run()
 
 

@@ -11,15 +11,15 @@ from meshgate.errors import DeliveryFailed, Refused, RemoteError
 from meshgate.web import control_api, mesh_api, metrics, sockets, tools_api
 from meshgate.web.a2a import discovery
 from meshgate.web.a2a.endpoints import internal, refusal_headers
-from meshgate.web.access.rules import Access
 from meshgate.web.context import json
+from meshgate.web.origins import Origins
 from meshgate.web.panel import setup
 from meshgate.ws import link
 
 
-def create_flask(core: Core, access: Access, open_sockets: sockets.OpenSockets) -> Flask:
+def create_flask(core: Core, origins: Origins, open_sockets: sockets.OpenSockets) -> Flask:
     app = Flask("meshgate", template_folder=str(files("meshgate.templates")), static_folder=None)
-    app.extensions.update(core=core, access=access, sockets=open_sockets)
+    app.extensions.update(core=core, origins=origins, sockets=open_sockets)
     app.config["SOCK_SERVER_OPTIONS"] = {"thread_class": link.NoThread, "event_class": object}
     for surface in (discovery, sockets, mesh_api, tools_api, control_api, metrics):
         app.register_blueprint(surface.blueprint)

@@ -27,9 +27,8 @@ def listed() -> Response:
 def call(name: str) -> Response:
     who = caller()
     access().scoped(who, "tools")
-    assert who.token
     asked = body(ToolRequest, core().settings.max_body_bytes)
-    conversation = asked.conversation and f"{who.token.id} {asked.conversation}"
+    conversation = asked.conversation and f"{who.id} {asked.conversation}"
     work = partial(core().gateway.remotes.call_tool, name, asked, conversation, preset=_preset())
     return json(run_cancellable(work, partial(_watch, request.environ["gunicorn.socket"])))
 

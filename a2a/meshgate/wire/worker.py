@@ -9,18 +9,31 @@ from typing import Any
 import msgspec
 
 from meshgate.wire import mesh
-from meshgate.wire.a2a import Message, Part, Skill, State
+from meshgate.wire.a2a import Message, Part, State
 from meshgate.wire.tools import ToolRequest
 
 PROTOCOL_VERSION = 1
 LEASE_SECONDS = 30.0  # how long a worker with no socket keeps its turns
 MAX_STATE_BYTES = 1 << 20
-# Begins a preset that stands for a mesh member, and the `inbound` of a task that a mesh message began.
-MEMBER_PREFIX = "mesh:"
+MEMBER_PREFIX = "mesh:"  # begins a preset that stands for a mesh member
+NO_REPLY = "agent produced no reply"
+DEFAULT_SKILL = "chat"
 
 
 class Shape(msgspec.Struct, rename="camel", omit_defaults=True):
     pass
+
+
+class Skill(Shape, forbid_unknown_fields=True):
+    """A skill as its agent defines it. The card's form is `a2a.Skill`."""
+
+    id: str
+    name: str = ""
+    description: str = ""
+    tags: list[str] = []
+    examples: list[str] = []
+    input_modes: list[str] = []
+    output_modes: list[str] = []
 
 
 class Preset(Shape):
@@ -39,6 +52,11 @@ class Preset(Shape):
     input_modes: list[str] = []  # none: anything
     versions: list[str] = msgspec.field(default_factory=lambda: ["1.0", "0.3"])
     dedupe: bool = True
+
+    @property
+    def skill_ids(self) -> list[str]:
+        """The first is that of a message which names none."""
+        return [skill.id for skill in self.skills] or [DEFAULT_SKILL]
 
 
 class Frame(Shape, tag_field="type", tag=str.lower):

@@ -28,6 +28,7 @@ class Context:
     def write(self, change: Callable[[Tx], T], detail: str = "") -> T:
         def audited(tx: Tx) -> T:
             row: Any = change(tx)
+            tx.later(self.core.gateway.members.arrange)  # an outbound may have joined or left a project
             server_id = getattr(row, "inbound", getattr(row, "id", ""))
             task_id = row.id if isinstance(row, Task) else ""
             tx.put(Audit(new_id(), tx.now(), self.kind, server_id, task_id, self.source, detail))

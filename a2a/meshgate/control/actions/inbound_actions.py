@@ -7,8 +7,9 @@ from msgspec import UNSET, UnsetType
 
 from meshgate.control.actions.base import Action, Answer, ById, Context, Line, Name, Text
 from meshgate.errors import Conflict
+from meshgate.gateway.access.admission import Call
+from meshgate.gateway.access.principal import ADMIN, Origin, Principal
 from meshgate.gateway.catalog import credentials, inbounds
-from meshgate.gateway.tasks.intake import Call
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a
 from meshgate.wire.text import new_id
@@ -94,9 +95,8 @@ class SendTest(ById):
         message = a2a.Message(
             new_id(), "ROLE_USER", [a2a.Part(self.text)], self.context_id, metadata=metadata
         )
-        return Call(
-            inbound, "admin", "admin", "", context.base_url, trace=inbound.trace
-        ), a2a.SendMessageRequest(message)
+        admin = Principal(Origin(context.source, "", "", True, False, context.base_url), ADMIN, id=ADMIN)
+        return Call(inbound, admin, ADMIN, trace=inbound.trace), a2a.SendMessageRequest(message)
 
     def run(self, context: Context) -> Answer:
         task = context.core.gateway.operations.run_turn(*self.request(context))

@@ -1,9 +1,7 @@
 """The operator on the mesh: one presence with no socket, which lasts while a panel is open on any hub."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import gevent
+from contextlib import contextmanager
 
 from meshgate.control.actions.base import Action, Answer, Context, Text
 from meshgate.control.core import Core
@@ -31,7 +29,7 @@ LEASE_SECONDS = 180  # a browser wakes a hidden tab once a minute
 _SEEN = "operator_seen"
 
 
-class Answerer:
+class OperatorInbox:
     """What the operator is sent is in the history, and the panel shows that with its outcomes."""
 
     def receive(self, tx: Tx, me: Presence, message: mesh.Message, chain: str, alone: bool) -> None:
@@ -39,11 +37,6 @@ class Answerer:
 
     def undelivered(self, tx: Tx, me: Presence, sequence: int, why: str) -> None:
         pass
-
-
-def start(core: Core) -> None:
-    core.mesh.exchange.answerers[KIND] = Answerer()
-    gevent.spawn(_keep_checking, core)
 
 
 def presence(live: Memory) -> Presence | None:
@@ -69,16 +62,13 @@ def _abandoned(live: Memory) -> Presence | None:
     return presence(live) if _unseen(live) > LEASE_SECONDS else None
 
 
-def _keep_checking(core: Core) -> None:
+def drop_if_abandoned(core: Core) -> None:
     def drop(tx: Tx) -> None:
         if me := _abandoned(tx.live):
             core.mesh.exchange.leave(tx, me, "heartbeat_timeout")
 
-    while True:
-        gevent.sleep(LEASE_SECONDS / 30)
-        if _abandoned(core.store.live):
-            with suppress(Unavailable):
-                core.store.write(drop)
+    if _abandoned(core.store.live):
+        core.store.write(drop)
 
 
 @contextmanager

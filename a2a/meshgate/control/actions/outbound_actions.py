@@ -95,7 +95,6 @@ class RefreshOutbound(ById):
 class RemoveOutbound(ById):
     def run(self, context: Context) -> Answer:
         context.write(lambda tx: outbounds.remove(tx, self.id))
-        context.core.gateway.bridge.offer()
         return {"message": f"Removed the outbound {self.id}.", "id": self.id}
 
 
@@ -109,7 +108,6 @@ class SetOutboundToken(ById):
 
 def _connect(context: Context, outbound_id: str, verb: str) -> Answer:
     gateway = context.core.gateway
-    gateway.bridge.offer()
     enabled = outbounds.need(context.core.store.live, outbound_id).enabled
     fault = gateway.remotes.refresh(outbound_id).last_error if enabled else ""
     return {

@@ -51,7 +51,7 @@ class CloseCaller(ById):
         gateway = context.core.gateway
 
         def cancel(tx: Tx) -> int:
-            tasks = [task.id for task in tx.live.all(Task) if task.sender == self.id and not task.project]
+            tasks = [task.id for task in tx.live.all(Task) if task.sender == self.id and task.origin == "a2a"]
             elsewhere = [row["id"] for hub in tx.live.all(HubRow) for row in hub.report.get("callers", ())]
             if not tasks and self.id not in (*gateway.stats.callers, *elsewhere):
                 raise NotFound(f"There is no caller {quoted(self.id)}.")

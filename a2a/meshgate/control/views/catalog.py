@@ -116,7 +116,6 @@ def _token_state(live: Memory, owner: Inbound | Outbound) -> str:
 
 
 def workers(core: Core) -> list[View]:
-    """Without the hubs themselves, which stand in as workers for their outbounds."""
     live = core.store.live
     return [
         {
@@ -131,7 +130,6 @@ def workers(core: Core) -> list[View]:
             ],
         }
         for one in live.all(Worker)
-        if not live.get(HubRow, one.id)
     ]
 
 

@@ -7,11 +7,11 @@ from meshgate.control.actions import operator
 from meshgate.control.core import Core
 from meshgate.errors import NotFound
 from meshgate.gateway import agent_members
-from meshgate.gateway.catalog import inbounds
+from meshgate.gateway.catalog import presets
 from meshgate.gateway.executors import members
 from meshgate.mesh import history
 from meshgate.mesh.exchange import opened
-from meshgate.storage.rows import Message, Presence, PresetRow, Task
+from meshgate.storage.rows import Message, Presence, Task
 from meshgate.wire import content, mesh
 from meshgate.wire.text import now_us, quoted
 
@@ -19,7 +19,7 @@ PAGE = 30
 MAX_MEMBERS = 60
 PREVIEW_CHARACTERS = 2000
 
-_ROLES = {"": "member", members.KIND: "A2A caller", operator.KIND: "you"}
+_ROLES = {"": "member", members.BRIDGE: "A2A caller", operator.KIND: "you"}
 
 
 class Said(NamedTuple):
@@ -103,15 +103,12 @@ def _member(core: Core, presence: Presence, seeming: State) -> Member:
     if presence.kind != agent_members.KIND:
         return Member(presence.name, _ROLES[presence.kind], "", seeming)
     # The hub runs an agent's turns, so here it need not guess.
-    busy = live.group(Task, "inbound", agent_members.SERVER + presence.name)
+    busy = live.group(Task, "inbound", agent_members.server_id(presence.name))
     activity = "working" if busy else "conversing" if seeming == "working" else seeming
-    remote, preset = (
-        presence.holder.startswith(inbounds.OUTBOUND_PRESET),
-        live.get(PresetRow, presence.holder),
-    )
+    executor, preset = presets.resolve(live, presence.holder)
     return Member(
         presence.name,
-        "remote agent" if remote else "agent",
-        preset.spec.description if preset else "",
+        "remote agent" if executor == "remote" else "agent",
+        preset.description,
         activity,
     )

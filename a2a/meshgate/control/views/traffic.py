@@ -77,7 +77,7 @@ class Traffic:
                 seen[row["id"]].append(row)
         active: defaultdict[str, list[str]] = defaultdict(list)
         for task in self._core.store.live.all(Task):
-            if not task.project:
+            if task.origin == "a2a":
                 active[task.sender].append(task.id)
         found = [self._caller(rows, active[name]) for name, rows in seen.items()]
         return sorted(found, key=lambda caller: caller["lastSeen"], reverse=True)

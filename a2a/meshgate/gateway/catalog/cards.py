@@ -3,16 +3,14 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from meshgate.gateway.catalog import credentials, inbounds
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, Token
 from meshgate.wire import a2a, v03
-from meshgate.wire.worker import Preset
+from meshgate.wire.worker import DEFAULT_SKILL, Preset, Skill
 
 CARD_PATHS = ("/agent-card.json", "/.well-known/agent-card.json")
-DEFAULT_SKILL = "chat"
 _ANYTHING = ["text/plain", "application/json", "*/*"]
 
 
@@ -20,21 +18,14 @@ def description(inbound: Inbound, preset: Preset) -> str:
     return inbound.description or preset.description or f"The agent {inbound.name}."
 
 
-def skill_ids(preset: Preset) -> list[str]:
-    """The first is that of a message which names none."""
-    return [skill.id for skill in preset.skills] or [DEFAULT_SKILL]
-
-
 def skills(inbound: Inbound, preset: Preset) -> list[a2a.Skill]:
     """With every field that the specification requires."""
     return [
-        replace(
-            skill,
-            name=skill.name or skill.id,
-            description=skill.description or description(inbound, preset),
-            tags=skill.tags or [skill.id],
+        a2a.Skill(
+            *(skill.id, skill.name or skill.id, skill.description or description(inbound, preset)),
+            *(skill.tags or [skill.id], skill.examples, skill.input_modes, skill.output_modes),
         )
-        for skill in preset.skills or [a2a.Skill(DEFAULT_SKILL)]
+        for skill in preset.skills or [Skill(DEFAULT_SKILL)]
     ]
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from meshgate.errors import BadRequest, Conflict, NotFound
 from meshgate.gateway.catalog import credentials
+from meshgate.gateway.catalog.presets import member, resolve
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, PresetRow, Setting
 from meshgate.storage.transaction import Tx
@@ -15,7 +16,6 @@ from meshgate.wire import mesh
 from meshgate.wire.text import did_you_mean, quoted
 from meshgate.wire.worker import MEMBER_PREFIX, Preset
 
-OUTBOUND_PRESET = "outbound:"  # begins the preset of an outbound that sits in a project
 # The hub's own routes, and all below them. `/a2a` is its own too, but has inbounds below it.
 RESERVED = ("/.well-known", "/a2a/api", "/api", "/healthz", "/metrics", "/panel", "/readyz", "/static", "/v1")
 _PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,99}){1,8}")
@@ -56,16 +56,11 @@ def default(live: Memory) -> Inbound | None:
 
 def presets(live: Memory) -> list[Preset]:
     """Those that workers have offered, the first one first."""
-    return [row.spec for row in live.all(PresetRow) if not row.name.startswith(OUTBOUND_PRESET)]
+    return [row.spec for row in live.all(PresetRow)]
 
 
 def preset_of(live: Memory, inbound: Inbound) -> Preset:
-    row = live.get(PresetRow, inbound.preset)
-    return (
-        row.spec
-        if row
-        else Preset(inbound.preset, f"The mesh member {inbound.preset[len(MEMBER_PREFIX) :]}.")
-    )
+    return resolve(live, inbound.preset)[1]
 
 
 def publish(tx: Tx, preset: str) -> None:
@@ -140,7 +135,7 @@ def _clash(live: Memory, inbound: Inbound) -> str:
 def _check_preset(live: Memory, preset: str) -> None:
     names = [one.name for one in presets(live)]
     if preset.startswith(MEMBER_PREFIX):
-        project, _, name = preset.removeprefix(MEMBER_PREFIX).partition("/")
+        project, name = member(preset)
         try:
             mesh.check_name("project name", project)
             mesh.check_name("member name", name)

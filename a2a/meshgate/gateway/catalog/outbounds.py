@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from meshgate.errors import BadRequest, Conflict, NotFound
 from meshgate.gateway.catalog import credentials
-from meshgate.gateway.catalog.inbounds import OUTBOUND_PRESET, slug_id
+from meshgate.gateway.catalog.inbounds import slug_id
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import Outbound, PresetRow, RemoteContext
+from meshgate.storage.rows import Outbound, RemoteContext
 from meshgate.storage.transaction import Tx
 from meshgate.wire import mesh
 from meshgate.wire.text import did_you_mean, quoted
@@ -75,8 +75,6 @@ def remove(tx: Tx, outbound_id: str) -> Outbound:
     credentials.forget(tx, outbound)
     tx.delete(outbound)
     tx.purge(RemoteContext, outbound=outbound.id)
-    if preset := tx.get(PresetRow, OUTBOUND_PRESET + outbound.id):
-        tx.delete(preset)
     return outbound
 
 

@@ -1,94 +1,92 @@
-"""A remote A2A agent as a mesh member. The hub is their worker, so they run as any turn does."""
+"""Runs a turn by calling a remote A2A agent, from whichever hub started it."""
 
 import logging
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import cast
 
 import gevent
-import msgspec
 
-from meshgate import __version__
-from meshgate.errors import MeshgateError, Unavailable
-from meshgate.gateway.catalog import outbounds
-from meshgate.gateway.catalog.inbounds import OUTBOUND_PRESET
+from meshgate.client.a2a.result import Result
+from meshgate.errors import Canceled, MeshgateError, Unavailable
+from meshgate.gateway.cancellation import run_cancellable
+from meshgate.gateway.catalog import outbounds, presets
 from meshgate.gateway.catalog.remote_calls import NO_OUTPUT, Remotes
-from meshgate.gateway.executors.worker_sockets import WorkerLinks
-from meshgate.gateway.tasks import chains
-from meshgate.storage.rows import Outbound, Saved, Task
+from meshgate.gateway.tasks import chains, event_log
+from meshgate.gateway.tasks.follow import Followers
+from meshgate.gateway.tasks.lifecycle import Lifecycle, running
+from meshgate.storage.cluster.hubs import Cluster
+from meshgate.storage.rows import HubRow, Outbound, Saved, Task
+from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
-from meshgate.wire import a2a, states, worker
+from meshgate.wire import a2a, states
 
-_REMOTE_TASK = "remoteTask"  # in a turn's saved state
+CALLS_AT_ONCE = 32  # from one hub to one outbound
+_REMOTE_TASK = "remoteTask"  # in a task's saved state
 
 log = logging.getLogger("meshgate")
 
-_decode = msgspec.json.Decoder(worker.HubFrame).decode
 
+class RemoteExecutor:
+    def __init__(
+        self, store: Store, cluster: Cluster, lifecycle: Lifecycle, followers: Followers, remotes: Remotes
+    ) -> None:
+        self._store, self._hub, self._lifecycle = store, cluster.id, lifecycle
+        self._followers, self._remotes = followers, remotes
 
-class RemoteBridge:
-    def __init__(self, links: WorkerLinks, remotes: Remotes) -> None:
-        self._links, self._store, self._remotes = links, links.store, remotes
-        self._id = links.hub
-        self._offered: list[worker.Preset] = []
-        self._running: dict[tuple[str, int], gevent.Greenlet[..., None]] = {}
-        links.outlets[self._id] = self
+    def dispatch(self, tx: Tx, preset: str) -> None:
+        room = CALLS_AT_ONCE - len(tx.live.group(Task, "slot", (self._hub, preset)))
+        for task in list(
+            islice(tx.live.group(Task, "ready", preset), room if tx.get(HubRow, self._hub) else 0)
+        ):
+            parts, saved = event_log.message_of(tx, task).parts, tx.get(Saved, task.id)
+            started = self._lifecycle.start(tx, task, self._hub)
+            tx.after(
+                partial(gevent.spawn, self._run, started, parts, saved.state[_REMOTE_TASK] if saved else "")
+            )
 
-    def offer(self) -> None:
-        """Offers a preset for each outbound that has a project, if those have changed."""
-        presets = [  # the name is in each, so that a renamed outbound is offered again
-            worker.Preset(OUTBOUND_PRESET + one.id, one.name, project=one.project, publish=False, timeout=0)
-            for one in self._store.live.all(Outbound)
-            if one.enabled and one.project
-        ]
-        if presets != self._offered:
-            offer = worker.Offer(worker.PROTOCOL_VERSION, self._id, "the hub's bridges", __version__, presets)
-            offer.holding = list(self._running)
-            self._store.write(lambda tx: self._links.registry.attach(tx, offer, self._id, self._id))
-            self._offered = presets
+    def stop(self, tx: Tx, task: Task) -> None:
+        """A running call cancels the remote task as it is abandoned. Between turns, this does."""
+        outbound, saved = tx.get(Outbound, presets.outbound_id(task.preset)), tx.get(Saved, task.id)
+        if outbound and saved and task.phase != "running":
+            tx.after(
+                partial(gevent.spawn, self._remotes.cancel, outbound, saved.state[_REMOTE_TASK], task.id)
+            )
 
-    def queue(self, frame: bytes) -> None:
-        order = _decode(frame)
-        if isinstance(order, worker.Start) and (order.task, order.run) not in self._running:
-            self._running[order.task, order.run] = call = gevent.spawn(self._run, order)
-            call.link(lambda _: self._running.pop((order.task, order.run)))
-        elif isinstance(order, worker.Stop) and (order.task, order.run) in self._running:
-            self._running[order.task, order.run].kill(block=False)
+    def clear_hub(self, tx: Tx, _hub: str, _reason: str) -> None:
+        why = "The hub that was calling the remote agent stopped, and the task was not finished."
+        for task in [task for task in tx.live.all(Task) if task.executor == "remote"]:
+            if task.worker and not tx.get(HubRow, task.worker):
+                self._lifecycle.fail(tx, task, "worker_lost", why)
+            tx.later(self.dispatch, task.preset)
 
-    def flush(self) -> None:
-        """Orders are acted on as they are queued."""
+    def _run(self, task: Task, parts: list[a2a.Part], remote_task: str) -> None:
+        def call() -> Result:
+            outbound = outbounds.need(self._store.live, presets.outbound_id(task.preset))
+            return self._remotes.call(
+                outbound, parts, task.session, remote_task, {}, chains.extended(task), task.id
+            )
 
-    def pass_cancel_on(self, tx: Tx, task: Task) -> None:
-        """A running turn cancels the remote task as it is stopped. Between turns, this does."""
-        if task.phase == "running" or not task.preset.startswith(OUTBOUND_PRESET):
-            return
-        outbound, saved = tx.get(Outbound, task.preset.removeprefix(OUTBOUND_PRESET)), tx.get(Saved, task.id)
-        if outbound and saved:
-            tx.after(lambda: gevent.spawn(self._remotes.cancel, outbound, saved.state[_REMOTE_TASK], task.id))
-
-    def _run(self, start: worker.Start) -> None:
-        task = self._store.live.get(Task, start.task)
-        if task is None or task.output:
-            return
         try:
-            outputs = self._call(start, task)
+            result = run_cancellable(call, partial(self._followers.wait_for_end, task.id, task.run))
         except Exception as error:
             if not isinstance(error, MeshgateError):
                 log.exception("task=%s The call to a remote agent broke.", task.id)
-            outputs = [worker.End(task.id, start.run, 1, states.FAILED, [a2a.Part(str(error))])]
-        with suppress(Unavailable):
-            self._store.write_with_retries(lambda tx: self._links.registry.record(tx, self._id, outputs))
+            result = Result(states.FAILED, [], "", "", str(error))
+        with suppress(Canceled, Unavailable):
+            self._store.write_with_retries(
+                lambda tx: self._end(tx, running(tx.live, task.id, task.run), result)
+            )
 
-    def _call(self, start: worker.Start, task: Task) -> list[worker.Output]:
-        outbound = outbounds.need(self._store.live, task.preset.removeprefix(OUTBOUND_PRESET))
-        waiting = start.state.get(_REMOTE_TASK, "")
-        result = self._remotes.call(
-            outbound, start.message.parts, task.session, waiting, {}, chains.extended(task), task.id
-        )
-        if result.state == states.COMPLETED:
-            parts = result.parts or [a2a.Part(NO_OUTPUT)]
-            first: worker.Output = worker.Chunk(task.id, start.run, 1, "result", parts, last=True)
-            return [first, worker.End(task.id, start.run, 2, states.COMPLETED)]
-        state = cast(a2a.State, result.state)
-        said = result.parts if state in states.INTERRUPTED else [a2a.Part(result.status_text)]
-        first = worker.Save(task.id, start.run, 1, {_REMOTE_TASK: result.task_id})
-        return [first, worker.End(task.id, start.run, 2, state, said)]
+    def _end(self, tx: Tx, task: Task, result: Result) -> None:
+        state, parts = cast(a2a.State, result.state), result.parts
+        if state in states.INTERRUPTED:
+            tx.put(Saved(task.id, {_REMOTE_TASK: result.task_id}))
+        else:
+            parts = (
+                (parts or [a2a.Part(NO_OUTPUT)])
+                if state == states.COMPLETED
+                else [a2a.Part(result.status_text)]
+            )
+        self._lifecycle.finish(tx, task, state, parts)

@@ -11,12 +11,13 @@ from meshgate.gateway.catalog import outbounds
 from meshgate.gateway.catalog.remote_calls import Remotes
 from meshgate.gateway.tasks import chains, sessions
 from meshgate.gateway.tasks.follow import Followers
+from meshgate.gateway.tasks.lifecycle import running
 from meshgate.mesh import history
 from meshgate.mesh.draft import Draft
 from meshgate.mesh.exchange import opened
 from meshgate.mesh.service import Mesh
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import Exchange, Message, Presence, Task
+from meshgate.storage.rows import AwaitedReply, Message, Presence, PresetRow, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire import mesh, worker
 from meshgate.wire.tools import ToolList
@@ -29,7 +30,7 @@ class Calls:
         self, service: Mesh, agents: agent_members.AgentMembers, followers: Followers, remotes: Remotes
     ) -> None:
         self._mesh, self._store = service, service.store
-        self._seats, self._followers, self._remotes = agents, followers, remotes
+        self._members, self._followers, self._remotes = agents, followers, remotes
 
     def answer(self, call: worker.AnyCall) -> Any:
         store = self._store
@@ -38,15 +39,17 @@ class Calls:
             case worker.GetHistory():
                 return sessions.conversation(store, task.context_id, task.inbound, task.owner, task)
             case worker.TakeInbox():
-                return store.write(lambda tx: self._seats.take_inbox(tx, _running(tx.live, call)))
+                return store.write(
+                    lambda tx: self._members.take_inbox(tx, running(tx.live, call.task, call.run))
+                )
             case worker.GetPeers():
-                me = _seat(store.live, task)
+                me = _presence(store.live, task)
                 return sorted(
                     one.name for one in store.live.group(Presence, "project", me.project) if one != me
                 )
             case worker.GetMeshHistory():
                 cursor: dict[str, Any] = {"before": call.before, "after": call.after, "sender": call.sender}
-                page = history.page(store, _seat(store.live, task).project, limit=call.limit, **cursor)
+                page = history.page(store, _presence(store.live, task).project, limit=call.limit, **cursor)
                 return mesh.History(list(map(opened, page)))
             case worker.Ask():
                 return self._ask(task, call)
@@ -63,26 +66,26 @@ class Calls:
                 conversation = task.session or task.id
                 return run_cancellable(
                     lambda: self._remotes.call_tool(call.name, call.request, conversation, **where),
-                    lambda: self._watch(call),
+                    lambda: self._followers.wait_for_end(task.id, task.run),
                 )
 
     def _running(self, call: worker.Call) -> Task:
         try:
-            return _running(self._store.live, call)
+            return running(self._store.live, call.task, call.run)
         except Canceled:  # another hub may have started it a moment ago, and a write catches up first
-            return self._store.write(lambda tx: _running(tx.live, call))
+            return self._store.write(lambda tx: running(tx.live, call.task, call.run))
 
     def _tell(self, task: Task, call: worker.Tell) -> mesh.Posted:
-        me, waits = _seat(self._store.live, task), isinstance(call, worker.Ask)
+        me, waits = _presence(self._store.live, task), isinstance(call, worker.Ask)
         send = mesh.Send(
             "", call.message_id, call.target, call.payload, call.attachments, call.reply_to, call.queue
         )
         draft = Draft(me.project, me.name, send, chain=chains.extended(task) if waits else "", alone=waits)
 
         def write(tx: Tx) -> mesh.Posted:
-            posted = self._mesh.post_as(tx, _seat(tx.live, _running(tx.live, call)), draft)
-            if waits and not tx.get(Exchange, (me.project, posted.message.sequence)):
-                tx.put(Exchange(me.project, posted.message.sequence, task.id, "ask"))
+            posted = self._mesh.post_as(tx, _presence(tx.live, running(tx.live, call.task, call.run)), draft)
+            if waits and not tx.get(AwaitedReply, (me.project, posted.message.sequence)):
+                tx.put(AwaitedReply(me.project, posted.message.sequence, task.id, "ask"))
             return posted
 
         return self._store.write(write, [draft.need])
@@ -97,12 +100,12 @@ class Calls:
                 signal.clear()
                 if answer := self._answer_to(asked):
                     return answer
-                _running(self._store.live, call)
+                running(self._store.live, call.task, call.run)
                 signal.wait()
         return None
 
     def _answer_to(self, asked: mesh.Message) -> mesh.Message | None:
-        awaited = self._store.read(lambda db: db.get(Exchange, (asked.project, asked.sequence)))
+        awaited = self._store.read(lambda db: db.get(AwaitedReply, (asked.project, asked.sequence)))
         if awaited and awaited.answer:
             answer = self._store.read(lambda db: db.get(Message, (asked.project, awaited.answer)))
             return opened(answer) if answer else None
@@ -110,26 +113,14 @@ class Calls:
             raise DeliveryFailed(awaited.error)
         return None
 
-    def _watch(self, call: worker.Call) -> None:
-        """Raises when the turn ends."""
-        with self._followers.watching(call.task) as signal:
-            while _running(self._store.live, call):
-                signal.wait()
-                signal.clear()
 
-
-def _running(live: Memory, call: worker.Call) -> Task:
-    task = live.get(Task, call.task)
-    if task is None or task.run != call.run or task.phase != "running":
-        raise Canceled("This turn has ended: it was canceled, timed out or was given up.")
-    return task
-
-
-def _seat(live: Memory, task: Task) -> Presence:
-    place = agent_members.place(live, task.preset)
-    if place is None:
+def _presence(live: Memory, task: Task) -> Presence:
+    project = live.get(PresetRow, task.preset)
+    if project is None or not project.spec.project:
         raise BadRequest(f"The agent {task.preset!r} is not on the mesh. Give it one: @agent(project=...).")
-    me = live.get(Presence, place)
+    me = live.get(Presence, (project.spec.project, task.preset))
     if me is None or me.holder != task.preset:
-        raise BadRequest(f"Another member has the name {place[1]!r} in the project {place[0]!r}.")
+        raise BadRequest(
+            f"Another member has the name {task.preset!r} in the project {project.spec.project!r}."
+        )
     return me

@@ -4,7 +4,6 @@ import logging
 import re
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
 
 import gevent
 import msgspec
@@ -31,17 +30,11 @@ log = logging.getLogger("meshgate")
 _decode = msgspec.json.Decoder(worker.WorkerFrame | list[worker.WorkerFrame]).decode
 
 
-class Outlet(Protocol):
-    def queue(self, frame: bytes) -> None: ...
-
-    def flush(self) -> None: ...
-
-
 class WorkerLinks:
     def __init__(self, store: Store, registry: WorkerRegistry, cluster: Cluster) -> None:
         self.store, self.registry, self.cluster, self.hub = store, registry, cluster, cluster.id
-        self.outlets: dict[str, Outlet] = {}
-        self.touched: set[Outlet] = set()
+        self.outlets: dict[str, link.Link] = {}
+        self.touched: set[link.Link] = set()
         store.listen(notices.ForWorker, self._forward)
         store.after_each_commit(self._flush)
 

@@ -7,20 +7,55 @@ import msgspec
 from msgspec.structs import replace
 
 from meshgate.gateway.catalog import inbounds
-from meshgate.gateway.tasks.lifecycle import Lifecycle, tell_worker
-from meshgate.storage.rows import PresetRow, Saved, Task, Worker
+from meshgate.gateway.tasks import event_log
+from meshgate.gateway.tasks.lifecycle import Lifecycle
+from meshgate.storage import notices
+from meshgate.storage.rows import PresetRow, Saved, Session, Task, Worker
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states, worker
 from meshgate.wire.json import encode
 
-NO_REPLY = "agent produced no reply"
+
+def tell_worker(tx: Tx, holder: Worker | None, frame: worker.Frame) -> None:
+    if holder and holder.link:
+        tx.notify(notices.ForWorker(holder.link, msgspec.Raw(encode(frame))))
 
 
 class WorkerRegistry:
-    def __init__(self, lifecycle: Lifecycle, max_output_bytes: int) -> None:
-        self.on_change: list[Callable[[Tx], None]] = []  # the presets on offer may have changed
-        self.max_output_bytes = max_output_bytes
-        self._lifecycle = lifecycle
+    """The executor of agents' turns. `on_change` runs whenever the agents on offer may have changed."""
+
+    def __init__(self, lifecycle: Lifecycle, max_output_bytes: int, on_change: Callable[[Tx], None]) -> None:
+        self._lifecycle, self.max_output_bytes, self._on_change = lifecycle, max_output_bytes, on_change
+
+    def dispatch(self, tx: Tx, preset: str) -> None:
+        ready = tx.live.group(Task, "ready", preset)
+        willing = {one.id: one for one in tx.live.all(Worker) if preset in one.slots and not one.draining}
+        free = {
+            one.id: slots
+            for one in willing.values()
+            if one.hub
+            and (slots := one.slots[preset] - len(tx.live.group(Task, "slot", (one.id, preset)))) > 0
+        }
+        starts = []
+        for task in ready:
+            if not free:
+                break
+            session = tx.get(Session, (task.context_id, task.inbound, task.owner)) if task.session else None
+            chosen = (
+                session.worker if session and session.worker in willing else max(free, key=free.__getitem__)
+            )
+            if chosen in free:
+                starts.append((task, session, willing[chosen]))
+                free[chosen] -= 1
+                if not free[chosen]:
+                    del free[chosen]
+        for task, session, holder in starts:
+            if session and session.worker != holder.id:
+                tx.put(replace(session, worker=holder.id))
+            _hand_to(tx, holder, self._lifecycle.start(tx, task, holder.id))
+
+    def stop(self, tx: Tx, task: Task) -> None:
+        tell_worker(tx, tx.get(Worker, task.worker), worker.Stop(task.id, task.run))
 
     def attach(self, tx: Tx, offer: worker.Offer, hub: str, link: str) -> None:
         known = tx.get(Worker, offer.worker)
@@ -30,13 +65,12 @@ class WorkerRegistry:
         for preset in offer.presets:
             if not offer.draining or not tx.get(PresetRow, preset.name):
                 self._register(tx, preset)
-            tx.later(self._lifecycle.dispatch, preset.name)
         holding = set(offer.holding)
         for task in self._turns(tx, me.id):
             if (task.id, task.run) in holding:
                 holding.remove((task.id, task.run))
             else:
-                self._lifecycle.hand_to(tx, me, task)
+                _hand_to(tx, me, task)
         for task_id, run in holding:
             tell_worker(tx, me, worker.Stop(task_id, run))
         self._changed(tx, me)
@@ -53,9 +87,6 @@ class WorkerRegistry:
             tx.put(replace(me, hub="", link="", hung_up=hung_up))
 
     def clear_hub(self, tx: Tx, hub: str, _reason: str) -> None:
-        self.lose(
-            tx, hub, "The hub that was calling the remote agent stopped"
-        )  # its bridges were its own worker
         for me in list(tx.live.all(Worker)):
             if me.hub == hub:
                 self.detach(tx, me.id, me.link, False)
@@ -110,8 +141,8 @@ class WorkerRegistry:
         return None
 
     def _end(self, tx: Tx, task: Task, end: worker.End, size: int) -> None:
-        if end.silent and not task.project:
-            self._lifecycle.settle(tx, task, states.FAILED, [a2a.Part(NO_REPLY)], error="executor")
+        if end.silent and task.origin == "a2a":
+            self._lifecycle.settle(tx, task, states.FAILED, [a2a.Part(worker.NO_REPLY)], error="executor")
         elif end.state == states.COMPLETED:
             self._lifecycle.settle(tx, task, end.state, end.parts, reply=end.reply, size=size)
         else:
@@ -138,6 +169,14 @@ class WorkerRegistry:
 
     def _changed(self, tx: Tx, me: Worker) -> None:
         for preset in me.slots:
-            tx.later(self._lifecycle.dispatch, preset)
-        for listener in self.on_change:
-            tx.later(listener)
+            tx.later(self.dispatch, preset)
+        tx.later(self._on_change)
+
+
+def _hand_to(tx: Tx, holder: Worker, task: Task) -> None:
+    saved = tx.get(Saved, task.id) if task.run > 1 else None
+    message = cast(a2a.Message, event_log.input_of(tx, task))  # already in JSON
+    start = worker.Start(task.id, task.run, task.preset, message, task.session, task.attempt, task.skill)
+    start.sender, start.state = task.sender, saved.state if saved else {}
+    start.trace, start.on_mesh = task.trace, task.origin == "mesh"
+    tell_worker(tx, holder, start)

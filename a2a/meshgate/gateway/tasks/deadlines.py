@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from meshgate.gateway.catalog import presets
 from meshgate.gateway.executors.workers import WorkerRegistry
 from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.home import Home
-from meshgate.storage.rows import PresetRow, Task, Worker
+from meshgate.storage.rows import Task, Worker
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import now_us
-from meshgate.wire.worker import LEASE_SECONDS, MEMBER_PREFIX
+from meshgate.wire.worker import LEASE_SECONDS
 
 HUNG_UP_SECONDS = 5.0  # enough to come back through a proxy that restarted
 NO_WORKER_SECONDS = 30.0
@@ -67,19 +68,14 @@ class Deadlines:
     def _check_tasks(self) -> None:
         live = self._store.live
         offered = {preset for one in live.all(Worker) if not one.draining for preset in one.slots}
-        budgets = {row.name: row.spec.timeout for row in live.all(PresetRow) if row.spec.timeout is not None}
         for task in live.all(Task):
             if task.phase == "running":
-                budget = budgets.get(task.preset, self._budget)
+                timeout = presets.resolve(live, task.preset)[1].timeout
+                budget = self._budget if timeout is None else timeout
                 if budget and self._waited((task.id, task.run)) > budget:
                     why = f"The task timed out after {budget:g} s."
                     self._due.append(partial(self._fail, task, "timeout", why))
-            elif (
-                task.preset in offered
-                or task.preset.startswith(MEMBER_PREFIX)
-                or task.parent
-                or self._store.fault
-            ):
+            elif task.preset in offered or task.executor != "worker" or task.merged_into or self._store.fault:
                 continue
             elif self._waited(task.id) > NO_WORKER_SECONDS:
                 why = (

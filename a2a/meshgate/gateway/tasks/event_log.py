@@ -73,3 +73,7 @@ def input_of(tx: Tx, task: Task) -> msgspec.Raw:
     """The message that this turn answers, in JSON."""
     body = memoryview(tx.need(Event, (task.id, task.input)).body)
     return msgspec.Raw(body[len(b'{"message":') : -1])
+
+
+def message_of(tx: Tx, task: Task) -> a2a.Message:
+    return msgspec.json.decode(input_of(tx, task), type=a2a.Message)

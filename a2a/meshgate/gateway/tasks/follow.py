@@ -7,6 +7,7 @@ from typing import Self
 from gevent.event import Event as Signal
 
 from meshgate.errors import Unavailable
+from meshgate.gateway.tasks.lifecycle import running
 from meshgate.storage import notices
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.rows import Event
@@ -59,7 +60,7 @@ class Follower:
         self._signal.set()
 
     def take(self, timeout: float | None = None) -> list[Event]:
-        """The next events; or none, after `timeout` or for no reason."""
+        """The next events. Empty after a timeout or a spurious wake-up."""
         if not self._followers.stopping:
             self._signal.wait(timeout)
         self._signal.clear()
@@ -111,6 +112,13 @@ class Followers:
             self._topics[task_id].remove(signal)
             if not self._topics[task_id]:
                 del self._topics[task_id]
+
+    def wait_for_end(self, task_id: str, run: int) -> None:
+        """Raises `Canceled` once that run is over."""
+        with self.watching(task_id) as signal:
+            while running(self.store.live, task_id, run):
+                signal.wait()
+                signal.clear()
 
     def stop(self) -> None:
         self.stopping = True

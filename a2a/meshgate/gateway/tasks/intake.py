@@ -1,61 +1,44 @@
-"""Turns a caller's message into a turn of a new or waiting task, unless it is a repeat."""
+"""Turns a caller's message into a turn of a new or waiting task, unless it was sent before."""
 
-from fnmatch import fnmatchcase
 from hashlib import blake2b
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from meshgate.errors import ContentTypeNotSupported, InvalidParams, UnsupportedOperation
-from meshgate.gateway.catalog import cards, inbounds
+from meshgate.errors import InvalidParams, UnsupportedOperation
+from meshgate.gateway.access.admission import Call
+from meshgate.gateway.access.principal import STRANGERS
+from meshgate.gateway.catalog import presets
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, session_id
 from meshgate.gateway.webhooks import configs
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import Hook, IdempotencyKey, Inbound, Task
+from meshgate.storage.rows import Hook, IdempotencyKey, Task
 from meshgate.storage.store import Needs
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states
+from meshgate.wire.checks import check_message
 from meshgate.wire.text import new_id, quoted
-from meshgate.wire.worker import Preset
 
-STRANGERS = "public"  # the one owner of all who reach a public inbound without a token
 REPEAT_US = 3600 * 1_000_000
-MAX_PARTS = 1000
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
-class Call(NamedTuple):
-    """Who calls which inbound, and how."""
-
-    inbound: Inbound
-    owner: str
-    sender: str  # a token's name, or an address
-    address: str  # empty if it cannot be known
-    base_url: str
-    version: str = "1.0"
-    trace: bool = False
-    last_event_id: str = ""
-
-    def owns(self, task: Task | None, task_id: str) -> Task:
-        """Another caller's task looks exactly like a missing one."""
-        if task is None or task.inbound != self.inbound.id or task.owner != self.owner:
-            raise event_log.missing(task_id)
-        return task
+def owned(call: Call, task: Task | None, task_id: str) -> Task:
+    """Another caller's task looks exactly like a missing one."""
+    if task is None or task.inbound != call.inbound.id or task.owner != call.owner:
+        raise event_log.missing(task_id)
+    return task
 
 
 class Intake:
-    __slots__ = ("_call", "_digest", "_hook", "_message", "_preset", "_skill", "task_id")
+    __slots__ = ("_call", "_digest", "_executor", "_hook", "_message", "_preset", "_skill", "task_id")
 
     def __init__(self, live: Memory, call: Call, message: a2a.Message, hook: Hook | None) -> None:
         self._call, self._message, self._hook = call, message, hook
-        self._preset = inbounds.preset_of(live, call.inbound)
-        _check_shape(message)
-        self._skill = _skill(message, self._preset)
-        if self._preset.input_modes:
-            _check_media(message, self._preset.input_modes)
+        self._executor, self._preset = presets.resolve(live, call.inbound.preset)
+        self._skill = check_message(message, self._preset)
         self.task_id = message.task_id or new_id()
         self._digest = ""
         if self._preset.dedupe and call.owner != STRANGERS:
@@ -112,15 +95,16 @@ class Intake:
             self._preset.name,
             now,
             now,
-            skill=self._skill or cards.skill_ids(self._preset)[0],
-            sender=call.sender,
+            skill=self._skill or self._preset.skill_ids[0],
+            executor=self._executor,
+            sender=call.principal.name,
             session="" if self._preset.isolated else session_id(call.inbound.id, call.owner, context_id),
             chain=self._chain(),
             trace=call.trace,
         )
 
     def _continued(self, tx: Tx) -> Task:
-        task = self._call.owns(tx.get(Task, self.task_id), self.task_id)
+        task = owned(self._call, tx.get(Task, self.task_id), self.task_id)
         if self._message.context_id not in ("", task.context_id):
             field = "message.contextId"
             raise InvalidParams(
@@ -135,34 +119,3 @@ class Intake:
 
     def _chain(self) -> str:
         return chains.received(self._message.metadata.get(a2a.CHAIN_KEY)) if self._message.metadata else ""
-
-
-def _check_shape(message: a2a.Message) -> None:
-    if not message.message_id:
-        raise InvalidParams("message.messageId: is required.", field="message.messageId")
-    if message.role != "ROLE_USER":
-        raise InvalidParams("message.role: must be ROLE_USER.", field="message.role")
-    if not 1 <= len(message.parts) <= MAX_PARTS:
-        raise InvalidParams(f"message.parts: give from 1 to {MAX_PARTS} parts.", field="message.parts")
-
-
-def _skill(message: a2a.Message, preset: Preset) -> str:
-    named = message.metadata.get("skill") if message.metadata else None
-    if named in (None, ""):
-        return ""
-    known = cards.skill_ids(preset)
-    if named not in known:
-        field = "message.metadata.skill"
-        raise InvalidParams(f"{field}: {quoted(str(named))} is not one of {', '.join(known)}.", field=field)
-    return str(named)
-
-
-def _check_media(message: a2a.Message, modes: list[str]) -> None:
-    for place, part in enumerate(message.parts):
-        usual = "text/plain" if part.text is not None else "application/octet-stream"
-        media_type = part.media_type or (usual if part.data is msgspec.UNSET else "application/json")
-        if not any(fnmatchcase(media_type.partition(";")[0].strip().lower(), mode.lower()) for mode in modes):
-            field = f"message.parts[{place}]"
-            raise ContentTypeNotSupported(
-                f"{field}: this agent takes {', '.join(modes)}, not {quoted(media_type)}.", field=field
-            )

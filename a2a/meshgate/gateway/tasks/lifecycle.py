@@ -3,19 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import Any, cast
+from typing import Any, Protocol
 
-import msgspec
 from msgspec.structs import replace
 
-from meshgate.errors import TaskNotCancelable
+from meshgate.errors import Canceled, TaskNotCancelable
 from meshgate.gateway.stats import Stats
 from meshgate.gateway.tasks import chains, event_log
-from meshgate.storage import notices
-from meshgate.storage.rows import Saved, Session, Tally, Task, Worker
+from meshgate.storage.memory import Memory
+from meshgate.storage.rows import Session, Tally, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states, worker
-from meshgate.wire.json import encode
 from meshgate.wire.text import iso, new_id
 
 
@@ -23,16 +21,27 @@ def session_id(inbound: str, owner: str, context_id: str) -> str:
     return blake2b(f"{inbound}\0{owner}\0{context_id}".encode(), digest_size=12).hexdigest()
 
 
-def tell_worker(tx: Tx, holder: Worker | None, frame: worker.Frame) -> None:
-    if holder and holder.link:
-        tx.notify(notices.ForWorker(holder.link, msgspec.Raw(encode(frame))))
+def running(live: Memory, task_id: str, run: int) -> Task:
+    task = live.get(Task, task_id)
+    if task is None or task.run != run or task.phase != "running":
+        raise Canceled("This turn has ended: it was canceled, timed out or was given up.")
+    return task
+
+
+class Executor(Protocol):
+    """Runs turns: on a worker, a mesh member or a remote agent."""
+
+    def dispatch(self, tx: Tx, preset: str) -> None:
+        """Starts the preset's tasks that are ready, as far as there is room."""
+
+    def stop(self, tx: Tx, task: Task) -> None:
+        """Gives up a task that is being ended from outside: cancelled, say, or timed out."""
 
 
 class Lifecycle:
     def __init__(self, stats: Stats) -> None:
-        self.on_settled: list[Callable[[Tx, Task, list[a2a.Part]], None]] = []
-        self.on_cancel: list[Callable[[Tx, Task], None]] = []  # told of the task as it was
-        self.start_on_mesh: Callable[[Tx, Task], None]  # set by the bridge to members
+        self.executors: dict[str, Executor] = {}
+        self.on_settled: list[Callable[[Tx, Task, list[a2a.Part]], None]] = []  # with its closing message
         self._stats = stats
 
     def submit(self, tx: Tx, task: Task, message: a2a.Message, *, new_context: bool = False) -> Task:
@@ -65,7 +74,7 @@ class Lifecycle:
         tx.put(task)
         if task.chain and (circle := chains.fault(tx.live, task)):
             return self.fail(tx, task, "circle", circle)
-        tx.later(self.dispatch, task.preset)
+        self._dispatch(tx, task)
         return task
 
     def set_status(
@@ -102,9 +111,7 @@ class Lifecycle:
         before = task
         if not task.active:
             _count(tx, task, -1)
-        task = self.set_status(
-            tx, task, state, parts, active=False, phase="", worker="", parent="", **changes
-        )
+        task = self.set_status(tx, task, state, parts, active=False, phase="", worker="", **changes)
         _count(tx, task, 1)
         tx.after(partial(self._stats.task_settled, task, task.updated - task.submitted))
         if before.active:
@@ -113,75 +120,31 @@ class Lifecycle:
             self._promote(tx, task)
         return task
 
+    def finish(self, tx: Tx, task: Task, state: a2a.State, parts: list[a2a.Part]) -> None:
+        """Settles a turn whose whole answer came at once: its result, its question, or why it failed."""
+        if state == states.COMPLETED:
+            task = self.add_artifact(tx, task, worker.Chunk(task.id, task.run, 0, "result", parts, last=True))
+            parts = []
+        self.settle(tx, task, state, parts, error="executor" if state == states.FAILED else "")
+
     def fail(self, tx: Tx, task: Task, code: str, why: str, state: a2a.State = states.FAILED) -> Task:
         """Ends a task from outside its agent."""
-        if task.worker:
-            tell_worker(tx, tx.get(Worker, task.worker), worker.Stop(task.id, task.run))
+        self.executors[task.executor].stop(tx, task)
         return self.settle(tx, task, state, [a2a.Part(why)], error=code)
 
     def cancel(self, tx: Tx, task: Task) -> Task:
         if task.state in states.TERMINAL:
             raise TaskNotCancelable(f"The task {task.id} has ended already, as {task.state}.")
-        for listener in self.on_cancel:
-            listener(tx, task)
         return self.fail(tx, task, "canceled", "The task was canceled.", states.CANCELED)
 
     def try_again(self, tx: Tx, task: Task, why: str) -> None:
         self.set_status(tx, task, states.SUBMITTED, [a2a.Part(why)], phase="ready", worker="")
-        tx.later(self.dispatch, task.preset)
+        self._dispatch(tx, task)
 
-    def dispatch(self, tx: Tx, preset: str) -> None:
-        """Starts the tasks that are ready, as far as there are slots."""
-        ready = tx.live.group(Task, "ready", preset)
-        if not ready:
-            return
-        if preset.startswith(worker.MEMBER_PREFIX):
-            for task in list(ready):
-                self.start_on_mesh(tx, self._start(tx, task, ""))
-            return
-        willing = {one.id: one for one in tx.live.all(Worker) if preset in one.slots and not one.draining}
-        free = {
-            one.id: slots
-            for one in willing.values()
-            if one.hub
-            and (slots := one.slots[preset] - len(tx.live.group(Task, "slot", (one.id, preset)))) > 0
-        }
-        starts = []
-        for task in ready:
-            if not free:
-                break
-            session = tx.get(Session, (task.context_id, task.inbound, task.owner)) if task.session else None
-            chosen = (
-                session.worker if session and session.worker in willing else max(free, key=free.__getitem__)
-            )
-            if chosen in free:
-                starts.append((task, session, willing[chosen]))
-                free[chosen] -= 1
-                if not free[chosen]:
-                    del free[chosen]
-        for task, session, holder in starts:
-            if session and session.worker != holder.id:
-                tx.put(replace(session, worker=holder.id))
-            self.hand_to(tx, holder, self._start(tx, task, holder.id))
+    def _dispatch(self, tx: Tx, task: Task) -> None:
+        tx.later(self.executors[task.executor].dispatch, task.preset)
 
-    def hand_to(self, tx: Tx, holder: Worker, task: Task) -> None:
-        saved = tx.get(Saved, task.id) if task.run > 1 else None
-        start = worker.Start(
-            task.id,
-            task.run,
-            task.preset,
-            cast(a2a.Message, event_log.input_of(tx, task)),  # already in JSON
-            task.session,
-            task.attempt,
-            task.skill,
-            task.sender,
-            saved.state if saved else {},
-            task.trace,
-            bool(task.project),
-        )
-        tell_worker(tx, holder, start)
-
-    def _start(self, tx: Tx, task: Task, worker_id: str) -> Task:
+    def start(self, tx: Tx, task: Task, worker_id: str = "") -> Task:
         return self.set_status(
             tx,
             task,
@@ -199,8 +162,7 @@ class Lifecycle:
         following = tx.live.first(Task, "session", ended.session)
         if following and following.phase == "held":
             tx.put(replace(following, phase="ready"))
-            tx.later(self.dispatch, following.preset)
-        tx.later(self.dispatch, ended.preset)
+        self._dispatch(tx, ended)
 
 
 def _count(tx: Tx, task: Task, step: int) -> None:

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from meshgate.gateway.executors.workers import tell_worker
 from meshgate.gateway.tasks import event_log, listing
-from meshgate.gateway.tasks.lifecycle import Lifecycle, tell_worker
+from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.storage.rows import Event, Session, Task, Worker
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx

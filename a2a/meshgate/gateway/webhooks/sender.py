@@ -49,25 +49,24 @@ class WebhookSender:
         self._due = store.live.all(Hook)
         self._changed = Signal()
         store.after_each_commit(self._committed)
-        gevent.spawn(self._keep_looking)
 
     def _committed(self) -> None:
         if self._due or self._paused:
             self._changed.set()
 
-    def _keep_looking(self) -> None:
-        while True:
-            self._changed.clear()
-            began = time.monotonic()
-            if self._cluster.leads:
-                for key in {(hook.task, hook.id) for hook in self._due} - self._busy:
-                    self._busy.add(key)
-                    gevent.spawn(self._empty, key)
-            for signal, hook in self._paused.items():
-                if not self._stands(hook):
-                    signal.set()
-            gevent.sleep(LOOK_SECONDS + 20 * (time.monotonic() - began))
-            self._changed.wait()
+    def look(self) -> None:
+        """Starts a sender for each webhook that has events due, then waits for the next commit."""
+        self._changed.clear()
+        began = time.monotonic()
+        if self._cluster.leads:
+            for key in {(hook.task, hook.id) for hook in self._due} - self._busy:
+                self._busy.add(key)
+                gevent.spawn(self._empty, key)
+        for signal, hook in self._paused.items():
+            if not self._stands(hook):
+                signal.set()
+        gevent.sleep(LOOK_SECONDS + 20 * (time.monotonic() - began))
+        self._changed.wait()
 
     def _stands(self, hook: Hook) -> bool:
         """Whether it has been neither deleted nor replaced."""

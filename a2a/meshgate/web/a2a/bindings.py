@@ -17,7 +17,7 @@ from meshgate.errors import (
 from meshgate.gateway.operations import Item
 from meshgate.gateway.tasks import event_log
 from meshgate.web import bodies
-from meshgate.web.access.origins import Environ
+from meshgate.web.origins import Environ
 from meshgate.wire import rpc, v03
 from meshgate.wire.json import encode
 from meshgate.wire.text import did_you_mean, quoted

@@ -1,7 +1,6 @@
 """The A2A endpoints. Their paths change while the hub runs, so they are routed ahead of Flask."""
 
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import closing
 from http import HTTPStatus
@@ -13,17 +12,14 @@ from meshgate.errors import (
     Refused,
     Unauthorized,
     Unavailable,
-    VersionNotSupported,
     WrongVerb,
 )
-from meshgate.gateway.catalog import inbounds
+from meshgate.gateway.access.admission import Call
 from meshgate.gateway.operations import Item, Stream
-from meshgate.gateway.tasks.intake import Call
 from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
 from meshgate.web.a2a.bindings import Binding, HttpJson, JsonRpc
-from meshgate.web.access.origins import Environ
-from meshgate.web.access.rules import Access, Caller
+from meshgate.web.origins import Environ, Origins, bearer
 from meshgate.wire import a2a, protojson
 from meshgate.wire.text import new_id
 
@@ -69,11 +65,8 @@ def server_sent(binding: Binding, first: list[Item], stream: Stream) -> Iterator
 
 
 class Endpoints:
-    def __init__(self, core: Core, access: Access) -> None:
-        self._access, self._store, self._stats = access, core.store, core.gateway.stats
-        self._operations = core.gateway.operations.by_name
-        self._max_body = core.settings.max_body_bytes
-        self._rate = core.settings.requests_per_minute
+    def __init__(self, core: Core, origins: Origins) -> None:
+        self._core, self._origins, self._max_body = core, origins, core.settings.max_body_bytes
 
     def serve(
         self, inbound: Inbound, path: str, environ: Environ
@@ -85,7 +78,7 @@ class Endpoints:
             if call.trace:
                 name = "A2A-Extensions" if binding.version == "1.0" else "X-A2A-Extensions"
                 headers.append((name, a2a.TRACE_EXTENSION))
-            result = self._operations[binding.operation.name](call, request)
+            result = self._core.gateway.operations.perform(binding.operation.name, call, request)
             if binding.operation.streams:
                 return status, STREAM_HEADERS + headers, server_sent(binding, next(result), result)
             body = binding.answer(result)
@@ -101,36 +94,14 @@ class Endpoints:
 
     def _admit(self, inbound: Inbound, path: str, binding: Binding) -> tuple[Call, a2a.Proto]:
         """Checks size, rate, token, version and shape, in that order."""
-        environ = binding.environ
+        environ, core = binding.environ, self._core
         bodies.check_size(environ, self._max_body)
-        caller = self._access.caller(environ)
-        if self._rate:
-            self._check_rate(caller)
-        origin, name = caller.origin, caller.name
-        try:
-            owner = self._access.inbound_owner(caller, inbound)
-        except Unauthorized:
-            self._stats.auth_failure(inbound.id, origin.source)
-            raise
+        caller = core.access.identify(self._origins.of(environ), bearer(environ))
+        owner = core.admission.admit(caller, inbound).owner
         params = binding.read(path, self._max_body)
-        self._stats.request(inbound.id, binding.operation.name, name, origin.source)
-        versions = inbounds.preset_of(self._store.live, inbound).versions
-        if binding.version not in versions:
-            raise VersionNotSupported(
-                f"This agent speaks A2A {' and '.join(versions)}, not {binding.version}."
-            )
         trace = inbound.trace and a2a.TRACE_EXTENSION in _extensions(environ)
-        last_event = environ.get("HTTP_LAST_EVENT_ID", "")
-        call = Call(inbound, owner, name, origin.address, origin.base_url, binding.version, trace, last_event)
+        call = Call(inbound, caller, owner, binding.version, trace, environ.get("HTTP_LAST_EVENT_ID", ""))
         return call, protojson.parse(params, binding.operation.request)
-
-    def _check_rate(self, caller: Caller) -> None:
-        if wait := math.ceil(self._store.bus.admit(caller.name, self._rate)):
-            raise RateLimited(
-                f"This caller may make {self._rate} requests a minute (requests_per_minute). "
-                f"Try again in {wait} s.",
-                retry_after=wait,
-            )
 
 
 def _extensions(environ: Environ) -> list[str]:

@@ -9,7 +9,6 @@ from flask import Blueprint, Flask, Response, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from meshgate.control.actions import operator
 from meshgate.control.core import Core
 from meshgate.control.views.pulse import Pulse
 from meshgate.errors import Forbidden, Refused, Unauthorized
@@ -33,7 +32,6 @@ for part in (signin, pages, forms):
 
 
 def install(app: Flask, core: Core) -> None:
-    operator.start(core)
     app.extensions["pulse"] = Pulse(core)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": filters.shown}
     app.jinja_env.filters.update(filters.FILTERS)

@@ -55,7 +55,7 @@ def by_link() -> ResponseReturnValue:
 @blueprint.post("/signin")
 def by_token() -> ResponseReturnValue:
     typed = body(_Typed, 8192).token
-    who = access().caller(request.environ | {"HTTP_AUTHORIZATION": f"Bearer {typed}"})
+    who = access().identify(caller().origin, typed.strip())
     if not who.is_admin:
         raise BadRequest("That is not the admin token. It is in the home's admin.token.", field="token")
     cookie, key = signins.begin(core(), who.digest)

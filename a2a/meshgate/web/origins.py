@@ -3,9 +3,10 @@
 import functools
 import re
 import socket
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
+from meshgate.gateway.access.principal import Origin
 from meshgate.networks import Address, address_of, networks, within
 from meshgate.settings import Settings
 
@@ -34,15 +35,6 @@ _READ = (
 )
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]{1,5})?")
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)*")
-
-
-class Origin(NamedTuple):
-    source: str  # the best address that we have for it
-    address: str  # the same, if it is surely the caller's own; else empty
-    distrust: str  # why it is not trusted; empty if it is
-    may_control: bool  # the admin token counts here for the control API and the panel
-    foreign: bool  # a page of another site made the request
-    base_url: str
 
 
 class Origins:
@@ -125,3 +117,8 @@ class Origins:
 def _is_loopback(host: str) -> bool:
     address = address_of(host)
     return host == "localhost" or bool(address and address.is_loopback)
+
+
+def bearer(environ: Environ) -> str:
+    scheme, _, secret = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return str(secret.strip()) if scheme.lower() == "bearer" else ""

@@ -1,0 +1,30 @@
+"""A preset names what answers: a worker's agent, `mesh:<project>/<name>`, or `outbound:<id>`."""
+
+from meshgate.storage.memory import Memory
+from meshgate.storage.rows import ExecutorKind, Outbound, PresetRow
+from meshgate.wire.worker import MEMBER_PREFIX, Preset
+
+_OUTBOUND_PREFIX = "outbound:"
+
+
+def resolve(live: Memory, name: str) -> tuple[ExecutorKind, Preset]:
+    if row := live.get(PresetRow, name):
+        return "worker", row.spec
+    if name.startswith(_OUTBOUND_PREFIX):
+        outbound = live.get(Outbound, outbound_id(name))
+        return "remote", Preset(name, outbound.name if outbound else "", timeout=0)
+    return "member", Preset(name, f"The mesh member {name.removeprefix(MEMBER_PREFIX)}.")
+
+
+def of_outbound(outbound: Outbound) -> str:
+    return _OUTBOUND_PREFIX + outbound.id
+
+
+def outbound_id(preset: str) -> str:
+    return preset.removeprefix(_OUTBOUND_PREFIX)
+
+
+def member(preset: str) -> tuple[str, str]:
+    """Its project and name."""
+    project, _, name = preset.removeprefix(MEMBER_PREFIX).partition("/")
+    return project, name

@@ -5,6 +5,7 @@
 
 import ipaddress
 import os
+import re
 import tomllib
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -22,6 +23,8 @@ Positive = Annotated[int, Meta(gt=0)]
 
 _PREFIX = "MESHGATE_"
 _NOT_SETTINGS = ("home", "hub", "token")
+# Kubernetes sets MESHGATE_PORT=tcp://… and more of the kind, for each service whose name begins as ours.
+_SERVICE_LINK = re.compile(r"\w+_(PORT=(tcp|udp|sctp)://|SERVICE_(HOST|PORT)|PORT_\d+_(TCP|UDP|SCTP))")
 _NETWORKS = ("trusted_networks", "trusted_proxies", "control_networks", "webhook_networks")
 
 
@@ -29,6 +32,7 @@ class Settings(msgspec.Struct, frozen=True):
     host: str = "127.0.0.1"
     port: Port = 43123
     max_port: Port | None = None
+    grpc_port: Port | None = None
     agents: list[str] = []
     reload: bool = False
     drain_ms: Limit = 600_000
@@ -37,16 +41,28 @@ class Settings(msgspec.Struct, frozen=True):
     redis_url: str = ""
     default_timeout_ms: Positive = 60_000
     inbound_timeout_ms: Limit = 600_000
-    requests_per_minute: Limit = 120
-    max_concurrent_tasks: Limit = 32
+    requests_per_minute: Limit | None = None
+    max_concurrent_tasks: Limit = 0
+    max_queued_tasks: Positive = 10_000
+    wait_for_worker_ms: Positive = 86_400_000
+    wedged_worker_ms: Limit = 45_000
     max_body_bytes: Positive = 8 << 20
     max_output_bytes: Positive = 64 << 20
+    max_file_bytes: Positive = 2 << 30
+    file_quota_bytes: Limit = 20 << 30
+    retention_ms: Positive | None = None
     outbound_refresh_ms: Limit = 300_000
     mailbox_ttl_ms: Positive = 7 * 86_400_000
     trusted_networks: list[str] = []
     trusted_proxies: list[str] = []
     control_networks: list[str] = []
     webhook_networks: list[str] = []
+    oidc_issuer: str = ""
+    oidc_audience: str = ""
+    oidc_groups_claim: str = "groups"
+    card_signing_key: str = ""
+    cors_origins: list[str] = []
+    forward_headers: list[str] = []
 
     @property
     def on_postgres(self) -> bool:
@@ -93,6 +109,8 @@ def _from_environment() -> list[tuple[str, Any, str]]:
     for name, value in os.environ.items():
         key = name.removeprefix(_PREFIX).lower()
         if not name.startswith(_PREFIX) or key in _NOT_SETTINGS or not value:
+            continue
+        if _SERVICE_LINK.match(f"{name}={value}"):
             continue
         if key in _FIELDS:
             found.append((key, value, name))

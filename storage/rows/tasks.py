@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from meshgate.storage.tables import Row, table
 from meshgate.wire.a2a import State
-from meshgate.wire.worker import Preset
+from meshgate.wire.presets import Preset
 
 
 @table("preset", "name", resident=True, order="created")

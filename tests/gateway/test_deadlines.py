@@ -20,6 +20,7 @@ from meshgate.storage.notices import ForWorker
 from meshgate.storage.rows import Event, Task, Worker
 from meshgate.storage.store import Store
 from meshgate.wire import a2a, worker
+from meshgate.wire.presets import Preset
 
 
 class Rig:
@@ -38,7 +39,7 @@ class Rig:
         self.store.write(lambda tx: self.lifecycle.submit(tx, task, message))
 
     def attach(self, **options):
-        offer = worker.Offer(1, "w", "label", "1", [worker.Preset("echo", publish=False, **options)])
+        offer = worker.Offer(1, "w", "label", "1", [Preset("echo", publish=False, **options)])
         self.store.write(lambda tx: self.registry.attach(tx, offer, "hub", "link"))
 
     def detach(self, hung_up=False):

@@ -59,3 +59,8 @@ def test_variables_of_the_agents_own_are_left_alone(load):
 def test_a_wrong_setting_is_named(load, file, environment, said):
     with pytest.raises(SetupError, match=said):
         load(file, **environment)
+
+
+def test_what_kubernetes_sets_for_a_service_of_our_name_is_passed_over(load):
+    links = {"PORT": "tcp://10.0.0.1:43123", "SERVICE_PORT": "43123", "PORT_43123_TCP_PORT": "43123"}
+    assert load(**links, REDIS_PORT="tcp://10.0.0.2:6379", SERVICE_HOST="10.0.0.1") == settings.Settings()

@@ -13,8 +13,8 @@ import msgspec
 
 from meshgate.errors import BadRequest, SetupError
 from meshgate.wire.mesh import check_name
+from meshgate.wire.presets import Preset, Skill
 from meshgate.wire.text import did_you_mean, quoted
-from meshgate.wire.worker import Preset, Skill
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)

@@ -15,9 +15,9 @@ from meshgate.client.mesh.tools import mesh_tools
 from meshgate.client.tools import Tool, remote_tool
 from meshgate.errors import BadRequest, NotFound, Timeout
 from meshgate.wire import mesh
+from meshgate.wire.calls import Ask, CallTool, GetMeshHistory, GetPeers, ListTools, TakeInbox, Tell
 from meshgate.wire.text import did_you_mean, new_id, quoted
 from meshgate.wire.tools import ToolList, ToolRequest, ToolResult
-from meshgate.wire.worker import Ask, CallTool, GetMeshHistory, GetPeers, ListTools, TakeInbox, Tell
 
 POLL_SECONDS = 20.0
 

@@ -13,9 +13,10 @@ from meshgate.agents.runtime.run import Run
 from meshgate.agents.runtime.sessions import Session
 from meshgate.client.files import File, FileLike
 from meshgate.wire.a2a import Message, Part, text_of
+from meshgate.wire.calls import GetHistory
 from meshgate.wire.content import distinct_names
 from meshgate.wire.json import encode
-from meshgate.wire.worker import GetHistory, Progress
+from meshgate.wire.worker import Progress
 
 if TYPE_CHECKING:
     from meshgate.agents.neighbours import Neighbours

@@ -10,7 +10,7 @@ from meshgate.agents.runtime.sessions import Sessions
 from meshgate.agents.turn import as_text
 from meshgate.client.a2a.result import Result
 from meshgate.errors import BadRequest, RecipientNotPresent
-from meshgate.wire import a2a, mesh, states
+from meshgate.wire import a2a, calls, mesh, states
 from meshgate.wire import worker as wire
 from meshgate.wire.content import pack, unpack
 from meshgate.wire.fold import Fold
@@ -59,19 +59,19 @@ class FakeHub:
     def wait(self, run: Run, unstored: int) -> None:
         pass
 
-    def call(self, run: Run, call: wire.Call, kind: Any, deadline: float) -> Any:
+    def call(self, run: Run, call: calls.Call, kind: Any, deadline: float) -> Any:
         match call:
-            case wire.GetHistory():
+            case calls.GetHistory():
                 return self._history
-            case wire.GetPeers():
+            case calls.GetPeers():
                 return list(self._peers)
-            case wire.Ask():
+            case calls.Ask():
                 return self._ask(run, call)
-            case wire.ListTools():
+            case calls.ListTools():
                 return ToolList(
                     [ToolSpec(name, one.__doc__ or "", _PROMPT) for name, one in self._tools.items()]
                 )
-            case wire.CallTool():
+            case calls.CallTool():
                 return ToolResult(self._tools[call.name](call.request.prompt), states.COMPLETED)
         raise BadRequest("That needs a hub. Test it with meshgate.testing.temporary_hub.")
 
@@ -85,7 +85,7 @@ class FakeHub:
         self._fold.add(a2a.StreamResponse(status_update=update))
         return self._fold.task()
 
-    def _ask(self, run: Run, ask: wire.Ask) -> mesh.Message:
+    def _ask(self, run: Run, ask: calls.Ask) -> mesh.Message:
         name, project = ask.target.name, run.preset.project
         if name not in self._peers:
             raise RecipientNotPresent(f"Nobody is named {quoted(name)}. Give it to run(), in peers=.")

@@ -49,7 +49,7 @@ def temporary_hub(*agents: Function, **settings: object) -> Iterator[TemporaryHu
     named = by_name(agents)
     with ExitStack() as stack:
         home = Home(stack.enter_context(tempfile.TemporaryDirectory(prefix="meshgate-")))
-        url = stack.enter_context(_served(home, {"port": 0, "requests_per_minute": 0} | settings))
+        url = stack.enter_context(_served(home, {"port": 0} | settings))
         stack.enter_context(_working(named, HubApi(url, home.admin_token(), home.path)))
         yield stack.enter_context(TemporaryHub(url, home, stack))
 

@@ -11,7 +11,7 @@ from meshgate.errors import Canceled
 from meshgate.gateway.cancellation import run_cancellable
 from meshgate.gateway.catalog import outbounds
 from meshgate.web.context import access, body, caller, core, json
-from meshgate.wire import mesh, worker
+from meshgate.wire import calls, mesh
 from meshgate.wire.tools import ToolList, ToolRequest
 
 blueprint = Blueprint("tools", __name__)
@@ -36,7 +36,7 @@ def call(name: str) -> Response:
 @blueprint.post("/v1/worker/call")
 def from_turn() -> Response:
     access().scoped(caller(), "worker")
-    kind: Any = worker.AnyCall
+    kind: Any = calls.AnyCall
     return json(
         core().gateway.calls.answer(body(kind, max(core().settings.max_body_bytes, mesh.MAX_FRAME_BYTES)))
     )

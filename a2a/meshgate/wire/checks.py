@@ -6,8 +6,8 @@ import msgspec
 
 from meshgate.errors import ContentTypeNotSupported, InvalidParams
 from meshgate.wire import a2a
+from meshgate.wire.presets import Preset
 from meshgate.wire.text import quoted
-from meshgate.wire.worker import Preset
 
 MAX_PARTS = 1000
 

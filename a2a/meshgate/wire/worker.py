@@ -1,62 +1,41 @@
 """What a worker and the hub say to each other.
 
 Turns and their output travel over the WebSocket `/v1/worker`, as one frame or a JSON array of them.
-What a running turn asks of the hub is a `POST /v1/worker/call`.
+What a running turn asks of the hub is in `calls.py`.
 """
 
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
-
-from meshgate.wire import mesh
 from meshgate.wire.a2a import Message, Part, State
-from meshgate.wire.tools import ToolRequest
+from meshgate.wire.presets import Preset, Shape
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 LEASE_SECONDS = 30.0  # how long a worker with no socket keeps its turns
 MAX_STATE_BYTES = 1 << 20
-MEMBER_PREFIX = "mesh:"  # begins a preset that stands for a mesh member
+MAX_STEP_BYTES = 8 << 20
+MAX_LOG_BYTES = 64 << 10  # of what one task logs
 NO_REPLY = "agent produced no reply"
-DEFAULT_SKILL = "chat"
 
 
-class Shape(msgspec.Struct, rename="camel", omit_defaults=True):
-    pass
-
-
-class Skill(Shape, forbid_unknown_fields=True):
-    """A skill as its agent defines it. The card's form is `a2a.Skill`."""
+class Caller(Shape):
+    """Whom a task is for: a token, a signed-in user, a mesh member, a schedule, or else an address."""
 
     id: str
-    name: str = ""
-    description: str = ""
-    tags: list[str] = []
-    examples: list[str] = []
-    input_modes: list[str] = []
-    output_modes: list[str] = []
-
-
-class Preset(Shape):
-    """An agent, as its worker offers it. The name follows the rule for member names."""
-
     name: str
-    description: str = ""
-    version: str = "1.0.0"
-    skills: list[Skill] = []
-    project: str = ""
-    publish: bool = True
-    isolated: bool = False
-    timeout: float | None = None  # seconds; None is the hub's setting, 0 is no limit
-    retries: int = 0
-    concurrency: int = 32
-    input_modes: list[str] = []  # none: anything
-    versions: list[str] = msgspec.field(default_factory=lambda: ["1.0", "0.3"])
-    dedupe: bool = True
+    groups: list[str] = []
+    claims: dict[str, Any] = {}
 
-    @property
-    def skill_ids(self) -> list[str]:
-        """The first is that of a message which names none."""
-        return [skill.id for skill in self.skills] or [DEFAULT_SKILL]
+
+class Details(Shape):
+    """The rest of the request that began a turn. Most requests have none."""
+
+    groups: list[str] = []  # the caller's
+    claims: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}  # the request's own, not its message's
+    extensions: list[str] = []  # those that it activated
+    headers: dict[str, str] = {}  # those in `forward_headers`
+    traceparent: str = ""
+    history: list[Message] | None = None  # given by the caller, in place of the stored conversation
 
 
 class Frame(Shape, tag_field="type", tag=str.lower):
@@ -80,6 +59,14 @@ class Offer(Frame):
     presets: list[Preset]
     holding: list[tuple[str, int]] = []  # (task, run) that run here, or have output not yet stored
     draining: bool = False
+    isolates: bool = False  # it heeds `Isolate`
+    apart: bool = False  # it takes only turns that were running when a worker died, and one at a time
+
+
+class Health(Frame):
+    """Sent when it changes, and after an offer if it is not 0."""
+
+    abandoned: int  # turns that were stopped, and still hold a thread
 
 
 class Drain(Frame):
@@ -103,9 +90,37 @@ class Chunk(Output):
     parts: list[Part]
     append: bool = False
     last: bool = False
+    mark: str = ""  # how far a durable turn's output has come; a replay gets the last one that was stored
 
 
 class Progress(Output):
+    text: str
+    mark: str = ""
+
+
+class Step(Output):
+    """An entry in a durable turn's journal. The hub does not look into its value."""
+
+    key: str
+    name: str
+    value: Any
+    kind: Literal["step", "failed", "sleep"] = "step"
+    took: int = 0  # microseconds; for a sleep, how long it will take
+
+
+class Suspend(Output):
+    """The last output of a durable run that waits. The task starts again when any of these comes."""
+
+    wake_at: int = 0  # in microseconds, by the hub's clock
+    children: dict[str, int] = {}  # each id with its `after`: one of them ends or asks
+    questions: list[str] = []  # one of them is answered or times out
+
+
+class Log(Output):
+    """A record that the turn logged, for the operator alone."""
+
+    at: int
+    level: str
     text: str
 
 
@@ -125,7 +140,7 @@ class End(Output):
     detail: str = ""  # a traceback, for the operator alone
 
 
-WorkerFrame = Offer | Drain | Leave | Chunk | Progress | Save | Trace | End
+WorkerFrame = Offer | Health | Drain | Leave | Chunk | Progress | Step | Suspend | Log | Save | Trace | End
 
 
 # From the hub.
@@ -153,6 +168,14 @@ class Start(Frame):
     state: dict[str, Any] = {}
     trace: bool = False  # the caller wants `Trace` output
     on_mesh: bool = False  # a mesh message began this turn
+    caller_id: str = ""
+    caller_name: str = ""
+    conversation: str = ""  # names it where `session` is empty
+    details: Details | None = None
+    reads_project: bool = False  # the caller may read the history of the agent's project
+    now: int = 0  # for a durable agent: the hub's clock, in microseconds
+    steps: int = 0  # how many the journal of this turn has
+    mark: str = ""
 
 
 class Stop(Frame):
@@ -172,68 +195,14 @@ class Drained(Frame):
     """No `Start` follows this."""
 
 
+class Isolate(Frame):
+    """Turns wait to run apart: keep so many `apart` workers running. It is repeated while they wait."""
+
+    count: int
+
+
 class CloseSession(Frame):
     session: str
 
 
-HubFrame = Welcome | Refusal | Start | Stop | Stored | Drained | CloseSession
-
-
-# Calls. A failure is `{"error": {"code", "message"}}`. All but `CallTool` are safe to send again.
-
-
-class Call(Frame):
-    task: str
-    run: int
-
-
-class GetHistory(Call):
-    """Gives `list[Message]`: the conversation before this turn, oldest first, without file contents."""
-
-
-class TakeInbox(Call):
-    """Gives `list[mesh.Message]`: all that this turn has taken so far, in order."""
-
-
-class GetPeers(Call):
-    """Gives `list[str]`: the other members' names."""
-
-
-class GetMeshHistory(Call):
-    """Gives `mesh.History`."""
-
-    before: str | None = None
-    after: str | None = None
-    limit: int = 50
-    sender: str | None = None
-
-
-class Tell(Call):
-    """Sends a mesh message as the agent. Gives `mesh.Posted`."""
-
-    message_id: str
-    target: mesh.Target
-    payload: mesh.Payload
-    attachments: mesh.Attachments = ()
-    reply_to: str | None = None
-    queue: bool = False
-
-
-class Ask(Tell):
-    """Sends, then waits for the reply. Gives `mesh.Message`, or null after `wait` seconds: ask again."""
-
-    wait: float = 20.0
-
-
-class ListTools(Call):
-    """Gives `tools.ToolList`."""
-
-
-class CallTool(Call):
-    """Gives `tools.ToolResult`."""
-
-    name: str
-    request: ToolRequest
-
-
-AnyCall = GetHistory | TakeInbox | GetPeers | GetMeshHistory | Tell | Ask | ListTools | CallTool
+HubFrame = Welcome | Refusal | Start | Stop | Stored | Drained | Isolate | CloseSession

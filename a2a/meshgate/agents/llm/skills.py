@@ -10,8 +10,8 @@ import msgspec
 from meshgate.client.mesh.tools import schema
 from meshgate.client.tools import Tool, checked
 from meshgate.errors import NotFound, SetupError
+from meshgate.wire.presets import Skill
 from meshgate.wire.text import quoted
-from meshgate.wire.worker import Skill
 
 MAX_INLINE_CHARACTERS = 12_000  # beyond this, the model gets a list and reads what it needs
 MAX_FILE_BYTES = 200_000

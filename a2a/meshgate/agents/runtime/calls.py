@@ -6,7 +6,7 @@ from meshgate.agents.runtime.outbox import Outbox
 from meshgate.agents.runtime.run import Run
 from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi
 from meshgate.errors import HubUnreachable, OutcomeUnknown, Timeout, Unavailable
-from meshgate.wire.worker import Ask, Call, CallTool
+from meshgate.wire.calls import Ask, Call, CallTool
 
 _TOOL_SECONDS = 24 * 3600.0  # the hub applies the outbound's own limit
 _GRACE_SECONDS = 2.0

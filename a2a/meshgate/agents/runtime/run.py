@@ -10,8 +10,10 @@ from meshgate.agents.results import Unsendable, to_json, too_large
 from meshgate.agents.runtime.sessions import Sessions
 from meshgate.errors import Canceled
 from meshgate.wire.a2a import Part
+from meshgate.wire.calls import Call
 from meshgate.wire.json import encode
-from meshgate.wire.worker import MAX_STATE_BYTES, Call, Output, Preset, Save, Start
+from meshgate.wire.presets import Preset
+from meshgate.wire.worker import MAX_STATE_BYTES, Output, Save, Start
 
 WINDOW_BYTES = 256 << 10  # a run waits while so much of its output is not yet stored
 

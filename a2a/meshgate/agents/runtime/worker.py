@@ -25,6 +25,7 @@ from meshgate.agents.runtime.sessions import Session, Sessions
 from meshgate.client.http.hub_api import HubApi
 from meshgate.client.pool import Job, Pool
 from meshgate.errors import Forbidden, MeshgateError, SetupError, Unauthorized
+from meshgate.wire import calls
 from meshgate.wire import worker as wire
 from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, printable
@@ -108,7 +109,7 @@ class Worker:
         self._free_the_socket()
         self._outbox.wait(run, unstored)
 
-    def call(self, run: Run, call: wire.Call, kind: Any, deadline: float) -> Any:
+    def call(self, run: Run, call: calls.Call, kind: Any, deadline: float) -> Any:
         self._free_the_socket()
         return msgspec.json.decode(call_hub(self._hub, self._outbox, run, call, deadline), type=kind)
 

@@ -13,8 +13,8 @@ from meshgate.client.a2a.remote import RemoteAgent
 from meshgate.client.hub import Hub
 from meshgate.errors import MeshgateError, RemoteError
 from meshgate.wire import states
+from meshgate.wire.presets import MEMBER_PREFIX
 from meshgate.wire.text import did_you_mean, new_id, quoted
-from meshgate.wire.worker import MEMBER_PREFIX
 
 CHECK_SECONDS = 10.0
 

@@ -13,7 +13,7 @@ _WRONG = "The token is not one that this hub knows; it may have been revoked."
 
 class Access:
     def __init__(self, live: Memory, admin_token: str) -> None:
-        self._live, self._admin_digest = live, credentials.digest(admin_token)
+        self.live, self._admin_digest = live, credentials.digest(admin_token)
 
     def identify(self, origin: Origin, secret: str) -> Principal:
         """`secret` is the bearer token that was sent, if any."""
@@ -25,7 +25,7 @@ class Access:
         return not caller.id or self._holder(caller.origin, caller.digest).id == caller.id
 
     def _holder(self, origin: Origin, digest: str) -> Principal:
-        token = self._live.first(Token, "digest", digest)
+        token = self.live.first(Token, "digest", digest)
         if hmac.compare_digest(digest, self._admin_digest) or (token and token.admin):
             return Principal(origin, ADMIN, digest, ADMIN)
         if token is None:
@@ -40,7 +40,7 @@ class Access:
         how = f"make one with `meshgate token create NAME --inbound {inbound.id}`"
         granted, distrust = inbound.id in caller.inbounds, caller.origin.distrust
         if name := credentials.name_in_force(inbound):
-            expected = credentials.expected_digest(self._live, name)
+            expected = credentials.expected_digest(self.live, name)
             if expected is None:
                 raise Unauthorized(
                     f"This agent is closed: its token {name} is not set. Its operator must set it."
@@ -76,7 +76,7 @@ class Access:
             return True
         allowed = set(caller.projects)
         if "worker" in caller.scopes:
-            allowed.update(row.spec.project for row in self._live.all(PresetRow) if row.spec.project)
+            allowed.update(row.spec.project for row in self.live.all(PresetRow) if row.spec.project)
         return bool(allowed) if project is None else project in allowed
 
     def scoped(self, caller: Principal, scope: str) -> None:

@@ -8,7 +8,7 @@ from meshgate.gateway.catalog import credentials, inbounds
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, Token
 from meshgate.wire import a2a, v03
-from meshgate.wire.worker import DEFAULT_SKILL, Preset, Skill
+from meshgate.wire.presets import DEFAULT_SKILL, Preset, Skill
 
 CARD_PATHS = ("/agent-card.json", "/.well-known/agent-card.json")
 _ANYTHING = ["text/plain", "application/json", "*/*"]

@@ -13,8 +13,8 @@ from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, PresetRow, Setting
 from meshgate.storage.transaction import Tx
 from meshgate.wire import mesh
+from meshgate.wire.presets import MEMBER_PREFIX, Preset
 from meshgate.wire.text import did_you_mean, quoted
-from meshgate.wire.worker import MEMBER_PREFIX, Preset
 
 # The hub's own routes, and all below them. `/a2a` is its own too, but has inbounds below it.
 RESERVED = ("/.well-known", "/a2a/api", "/api", "/healthz", "/metrics", "/panel", "/readyz", "/static", "/v1")

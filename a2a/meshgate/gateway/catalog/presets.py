@@ -2,7 +2,7 @@
 
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import ExecutorKind, Outbound, PresetRow
-from meshgate.wire.worker import MEMBER_PREFIX, Preset
+from meshgate.wire.presets import MEMBER_PREFIX, Preset
 
 _OUTBOUND_PREFIX = "outbound:"
 

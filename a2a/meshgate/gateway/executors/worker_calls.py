@@ -19,7 +19,7 @@ from meshgate.mesh.service import Mesh
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import AwaitedReply, Message, Presence, PresetRow, Task
 from meshgate.storage.transaction import Tx
-from meshgate.wire import mesh, worker
+from meshgate.wire import calls, mesh
 from meshgate.wire.tools import ToolList
 
 LONGEST_WAIT_SECONDS = 30.0
@@ -32,32 +32,32 @@ class Calls:
         self._mesh, self._store = service, service.store
         self._members, self._followers, self._remotes = agents, followers, remotes
 
-    def answer(self, call: worker.AnyCall) -> Any:
+    def answer(self, call: calls.AnyCall) -> Any:
         store = self._store
         task = self._running(call)
         match call:
-            case worker.GetHistory():
+            case calls.GetHistory():
                 return sessions.conversation(store, task.context_id, task.inbound, task.owner, task)
-            case worker.TakeInbox():
+            case calls.TakeInbox():
                 return store.write(
                     lambda tx: self._members.take_inbox(tx, running(tx.live, call.task, call.run))
                 )
-            case worker.GetPeers():
+            case calls.GetPeers():
                 me = _presence(store.live, task)
                 return sorted(
                     one.name for one in store.live.group(Presence, "project", me.project) if one != me
                 )
-            case worker.GetMeshHistory():
+            case calls.GetMeshHistory():
                 cursor: dict[str, Any] = {"before": call.before, "after": call.after, "sender": call.sender}
                 page = history.page(store, _presence(store.live, task).project, limit=call.limit, **cursor)
                 return mesh.History(list(map(opened, page)))
-            case worker.Ask():
+            case calls.Ask():
                 return self._ask(task, call)
-            case worker.Tell():
+            case calls.Tell():
                 return self._tell(task, call)
-            case worker.ListTools():
+            case calls.ListTools():
                 return ToolList([tool.spec for tool in outbounds.tools(store.live, task.preset).values()])
-            case worker.CallTool():
+            case calls.CallTool():
                 where: dict[str, Any] = {
                     "preset": task.preset,
                     "chain": chains.extended(task),
@@ -68,15 +68,16 @@ class Calls:
                     lambda: self._remotes.call_tool(call.name, call.request, conversation, **where),
                     lambda: self._followers.wait_for_end(task.id, task.run),
                 )
+        return None
 
-    def _running(self, call: worker.Call) -> Task:
+    def _running(self, call: calls.Call) -> Task:
         try:
             return running(self._store.live, call.task, call.run)
         except Canceled:  # another hub may have started it a moment ago, and a write catches up first
             return self._store.write(lambda tx: running(tx.live, call.task, call.run))
 
-    def _tell(self, task: Task, call: worker.Tell) -> mesh.Posted:
-        me, waits = _presence(self._store.live, task), isinstance(call, worker.Ask)
+    def _tell(self, task: Task, call: calls.Tell) -> mesh.Posted:
+        me, waits = _presence(self._store.live, task), isinstance(call, calls.Ask)
         send = mesh.Send(
             "", call.message_id, call.target, call.payload, call.attachments, call.reply_to, call.queue
         )
@@ -90,7 +91,7 @@ class Calls:
 
         return self._store.write(write, [draft.need])
 
-    def _ask(self, task: Task, call: worker.Ask) -> mesh.Message | None:
+    def _ask(self, task: Task, call: calls.Ask) -> mesh.Message | None:
         with (
             self._followers.watching(task.id) as signal,
             gevent.Timeout(min(max(call.wait, 0), LONGEST_WAIT_SECONDS), False),

@@ -14,6 +14,7 @@ from meshgate.storage.rows import PresetRow, Saved, Session, Task, Worker
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states, worker
 from meshgate.wire.json import encode
+from meshgate.wire.presets import Preset
 
 
 def tell_worker(tx: Tx, holder: Worker | None, frame: worker.Frame) -> None:
@@ -151,7 +152,7 @@ class WorkerRegistry:
             detail = end.detail[-20_000:].replace("\0", " ")
             self._lifecycle.settle(tx, task, state, end.parts, error=error, detail=detail, size=size)
 
-    def _register(self, tx: Tx, preset: worker.Preset) -> None:
+    def _register(self, tx: Tx, preset: Preset) -> None:
         known = tx.get(PresetRow, preset.name)
         published = bool(known and known.published)
         if preset.publish and not published:

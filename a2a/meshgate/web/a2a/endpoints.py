@@ -97,10 +97,12 @@ class Endpoints:
         environ, core = binding.environ, self._core
         bodies.check_size(environ, self._max_body)
         caller = core.access.identify(self._origins.of(environ), bearer(environ))
-        owner = core.admission.admit(caller, inbound).owner
+        call = core.admission.admit(caller, inbound)
         params = binding.read(path, self._max_body)
         trace = inbound.trace and a2a.TRACE_EXTENSION in _extensions(environ)
-        call = Call(inbound, caller, owner, binding.version, trace, environ.get("HTTP_LAST_EVENT_ID", ""))
+        if trace or binding.version != call.version or "HTTP_LAST_EVENT_ID" in environ:
+            last_event = environ.get("HTTP_LAST_EVENT_ID", "")
+            call = call._replace(version=binding.version, trace=trace, last_event_id=last_event)
         return call, protojson.parse(params, binding.operation.request)
 
 

@@ -73,11 +73,38 @@ def test_one_function_or_any_callable_makes_several_agents():
         ({"input_modes": ["text"]}, "media types"),
         ({"versions": ["2.0"]}, '"1.0", "0.3"'),
         ({"versions": []}, '"1.0", "0.3"'),
+        ({"durable": "yes"}, "Expected `bool`"),
+        ({"schedule": "61 * * * *"}, "bad minute. Write a cron line"),
+        ({"schedule": "@daily"}, "wrong number of fields. Write a cron line"),
+        ({"schedule": "0 0 30 2 *"}, "bad day-of-month"),
+        ({"schedule": "0 0 */31 * 1#2"}, "never due"),
+        ({"schedule": "0 8 * * *", "timezone": "berlin"}, "Did you mean 'Europe/Berlin'"),
+        ({"schedule": "0 8 * * *", "timezone": "Europe/Berlim"}, "Did you mean 'Europe/Berlin'"),
+        ({"schedule": "0 8 * * *", "timezone": "Europe"}, "tz database"),
+        ({"schedule": "0 8 * * *", "timezone": "../x"}, "tz database"),
+        ({"timezone": "UTC"}, "Add one"),
+        ({"extensions": "urn:a"}, "Expected `array`"),
+        ({"extensions": ["units"]}, "URI of its own"),
+        ({"extensions": ["urn:a,b"]}, "URI of its own"),
+        ({"extensions": ["urn:a", {"uri": "urn:a"}]}, "URI of its own"),
+        ({"extensions": [{"url": "urn:a"}]}, "unknown field `url`"),
     ],
 )
 def test_bad_options_are_named(options, said):
     with pytest.raises(SetupError, match=said):
         agent(**{"name": "fine"} | options)(lambda turn: "hi")
+
+
+def test_the_options_reach_the_preset():
+    options = {"durable": True, "schedule": "0 8 * * 1-5", "timezone": "Europe/Berlin", "broadcasts": False}
+    extensions = ["urn:a", {"uri": "https://example.com/b", "required": True}]
+    digest = agent(name="digest", extensions=extensions, **options)(lambda turn: "hi")
+    preset = by_name([digest])["digest"].preset
+    assert {name: getattr(preset, name) for name in options} == options
+    assert [(one.uri, one.required) for one in preset.extensions] == [
+        ("urn:a", False),
+        ("https://example.com/b", True),
+    ]
 
 
 def test_bad_uses_are_named():

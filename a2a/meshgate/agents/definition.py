@@ -2,26 +2,22 @@
 
 import functools
 import inspect
-import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
-import msgspec
-
-from meshgate.errors import BadRequest, SetupError
-from meshgate.wire.mesh import check_name
+from meshgate.agents.options import preset_from
+from meshgate.errors import SetupError
 from meshgate.wire.presets import Preset, Skill
-from meshgate.wire.text import did_you_mean, quoted
+from meshgate.wire.text import quoted
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 DEFINED = "__meshgate_agents__"  # in a module: what its top level defined, even if no name holds it
 _MARK = "__meshgate_agent__"
-_VERSIONS = ("1.0", "0.3")
 
 
 class CommonOptions(TypedDict, total=False):
@@ -37,6 +33,11 @@ class CommonOptions(TypedDict, total=False):
     input_modes: Sequence[str]
     versions: Sequence[str]
     dedupe: bool
+    durable: bool
+    schedule: str
+    timezone: str
+    broadcasts: bool
+    extensions: Sequence[str | Mapping[str, Any]]
 
 
 class Options(CommonOptions, total=False):
@@ -98,7 +99,7 @@ def name_from(text: str) -> str:
 def _define(function: F, options: Options) -> F:
     _check_function(function)
     defaults = {"name": getattr(function, "__name__", ""), "description": inspect.getdoc(function) or ""}
-    preset = _preset(defaults | dict(options))
+    preset = preset_from(defaults | dict(options))
     if not inspect.isfunction(function) or definition_of(function):
         function = _wrapped(function)
     caller = _caller()
@@ -130,59 +131,3 @@ def _check_function(function: object) -> None:
     except (TypeError, ValueError):
         name = getattr(function, "__name__", "answer")
         raise SetupError(f"An agent takes one argument, the turn. Write: def {name}(turn): ...") from None
-
-
-def _preset(options: dict[str, Any]) -> Preset:
-    fields = {field.name: field.type for field in msgspec.structs.fields(Preset)}
-    values = {}
-    for key, value in options.items():
-        if key not in fields:
-            hint = did_you_mean(key, fields) or f" The options are: {', '.join(fields)}."
-            raise SetupError(f"@agent has no option {quoted(key)}.{hint}")
-        if key == "skills" and isinstance(value, list | tuple):
-            value = [_skill(one) for one in value]
-        try:
-            values[key] = msgspec.json.decode(msgspec.json.encode(value), type=fields[key])
-        except (TypeError, ValueError, msgspec.ValidationError) as error:
-            raise SetupError(f"@agent({key}={value!r:.80}) is wrong: {error}.") from None
-    timeout = options.get("timeout")
-    _require(timeout is None or 0 <= timeout < math.inf, "timeout must be a number of seconds; 0 is no limit")
-    preset = Preset(**values)
-    _check(preset)
-    return preset
-
-
-def _skill(skill: object) -> object:
-    if isinstance(skill, str):
-        return {"id": skill}
-    if isinstance(skill, Mapping):
-        return {str(key).replace("_modes", "Modes"): value for key, value in skill.items()}
-    return skill
-
-
-def _check(preset: Preset) -> None:
-    try:
-        check_name("member name", preset.name)
-    except BadRequest as error:
-        raise SetupError(f'{error} Name the agent with @agent(name="...").') from None
-    try:
-        if preset.project:
-            check_name("project name", preset.project)
-    except BadRequest as error:
-        raise SetupError(str(error)) from None
-    ids = [skill.id for skill in preset.skills]
-    _require(all(ids) and len(set(ids)) == len(ids), "each of skills needs an id of its own")
-    _require(preset.retries >= 0, "retries must be 0 or more")
-    _require(preset.concurrency >= 1, "concurrency must be 1 or more")
-    _require(
-        all("/" in mode for mode in preset.input_modes), 'input_modes are media types, such as "image/png"'
-    )
-    _require(
-        bool(preset.versions) and set(preset.versions) <= set(_VERSIONS),
-        'versions takes "1.0", "0.3" or both',
-    )
-
-
-def _require(holds: bool, rule: str) -> None:
-    if not holds:
-        raise SetupError(f"In @agent, {rule}.")

@@ -22,6 +22,7 @@ from meshgate.storage.backends import lines
 from meshgate.storage.backends.base import Backend, open_backend
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change, Commit
+from meshgate.storage.migrations.sql import every_row, stored_tables
 from meshgate.storage.rows import Hook, HubRow, Outbound, Presence, Secret, Setting, Task, Token, Worker
 from meshgate.storage.rows.hubs import SIGN_IN_PREFIX
 from meshgate.storage.tables import TABLES, Row
@@ -37,7 +38,7 @@ _NOT_DATA = (Setting, HubRow, Worker, Presence, Token)
 
 def open_existing(home: Home, settings: Settings) -> Backend:
     """Refuses an empty store: its backup would be mistaken for that of the one that is in use."""
-    backend = open_backend(home, settings)
+    backend = open_backend(home, settings, migrate=False)
     if not _has_data(backend.writer):
         backend.close()
         raise SetupError("The store is empty. If the hub runs with another, name it with --storage.")
@@ -48,7 +49,7 @@ def pieces(backend: Backend) -> Generator[bytes]:
     """The backup, a piece at a time. Writes may go on meanwhile."""
     with backend.snapshot() as db:
         piece = bytearray()
-        for line in lines.dump(kept for row in lines.every_row(db) for kept in _kept(db, row)):
+        for line in lines.dump(kept for row in every_row(db) for kept in _kept(db, row)):
             piece += line
             if len(piece) >= PIECE_BYTES:
                 yield bytes(piece)
@@ -58,7 +59,7 @@ def pieces(backend: Backend) -> Generator[bytes]:
 
 def size(db: Connection) -> int:
     """About how many lines a backup will have."""
-    return sum(map(db.count, TABLES))
+    return sum(db.count(table.kind) for table in stored_tables(db))
 
 
 def _kept(db: Connection, row: Row) -> Iterable[Row]:
@@ -76,11 +77,11 @@ def _kept(db: Connection, row: Row) -> Iterable[Row]:
         case Setting() if row.name.startswith(SIGN_IN_PREFIX):  # it may have been signed out since
             return []
         case Secret(hashed=False):
-            users = db.find(Outbound, token_name=row.name)
-            return [Setting(_LEFT_OUT, f"the token of the outbound {one.id}") for one in users]
+            users = db.columns(Outbound, "id", token_name=row.name)
+            return [Setting(_LEFT_OUT, f"the token of the outbound {one}") for (one,) in users]
         case Hook() if row.token or row.credentials:
-            task, bare = db.get(Task, row.task), replace(row, token="", credentials="")
-            in_use = row.due or (task and task.state not in states.TERMINAL)
+            task, bare = db.columns(Task, "state", id=row.task), replace(row, token="", credentials="")
+            in_use = row.due or any(state not in states.TERMINAL for (state,) in task)
             note = Setting(_LEFT_OUT, f"the credentials of the webhook {row.id} of the task {row.task}")
             return [bare, note] if in_use else [bare]
     return [row]
@@ -108,7 +109,7 @@ def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool
     """All of it, or nothing. The caller holds the home's lock, alone."""
     settings, done = replace(settings, redis_url=""), Restored()  # so no hub shares the database
     if not over_data:
-        with closing(open_backend(home, settings)) as backend:
+        with closing(open_backend(home, settings, migrate=False)) as backend:
             if _has_data(backend.writer):
                 raise SetupError(
                     "The store has data already. Add --replace to put the backup in its place, "
@@ -125,8 +126,8 @@ def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool
 
 
 def _has_data(db: Connection) -> bool:
-    kinds = [kind for kind in TABLES if kind not in _NOT_DATA]
-    return bool(db.count(Token, admin=False)) or any(db.find(kind, limit=1) for kind in kinds)
+    tables = [table for table in stored_tables(db) if table.kind not in _NOT_DATA]
+    return bool(db.count(Token, admin=False)) or any(db.columns(t.kind, t.key[0], limit=1) for t in tables)
 
 
 def _restore_files(home: Home, settings: Settings, contents: Iterable[Change]) -> Path | None:

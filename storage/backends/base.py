@@ -50,16 +50,16 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def open_backend(home: Home, settings: Settings) -> Backend:
-    """The caller holds the home's lock. An empty store is given its tables."""
+def open_backend(home: Home, settings: Settings, *, migrate: bool = True) -> Backend:
+    """The caller holds the home's lock. Without `migrate`, an old store stays so: read it by `every_row`."""
     if settings.on_postgres:
         from meshgate.storage.backends.postgres import Postgres
 
-        return Postgres(settings.storage, shared=bool(settings.redis_url))
+        return Postgres(settings.storage, shared=bool(settings.redis_url), migrate=migrate)
     if settings.storage == "json":
         from meshgate.storage.backends.jsonfiles import JsonFiles
 
-        return JsonFiles(home.path / "json")
+        return JsonFiles(home.path / "json", migrate=migrate)
     from meshgate.storage.backends.sqlite import Sqlite
 
-    return Sqlite(home.path / "meshgate.sqlite")
+    return Sqlite(home.path / "meshgate.sqlite", migrate=migrate)

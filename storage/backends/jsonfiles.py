@@ -21,6 +21,8 @@ from meshgate.storage.backends import lines
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.changes import Commit
 from meshgate.storage.migrations.local import open_json
+from meshgate.storage.migrations.sql import every_row
+from meshgate.storage.rows import FORMAT
 
 MIN_JOURNAL_BYTES = 16 << 20
 
@@ -28,7 +30,7 @@ log = logging.getLogger("meshgate")
 
 
 class JsonFiles(Sqlite):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, migrate: bool = True) -> None:
         self._folder = folder
         self._snapshot = folder / "snapshot.jsonl"
         self._scratch = folder.with_name("json-index")
@@ -47,7 +49,9 @@ class JsonFiles(Sqlite):
             with self._snapshot.open("rb") as file:
                 snapshot = lines.Dump(file, str(self._snapshot))
                 replay = partial(self._replay, snapshot)
-                open_json(self, folder, snapshot.format, replay, self._begin_compaction)
+                open_json(
+                    self, folder, snapshot.format if migrate else FORMAT, replay, self._begin_compaction
+                )
         except self.faults as error:
             raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
 
@@ -95,7 +99,7 @@ class JsonFiles(Sqlite):
     def _create(self) -> None:
         self._folder.mkdir(0o700, exist_ok=True)
         self._journal_after(0).touch(0o600)
-        write_private(self._snapshot, b"".join(lines.dump(lines.every_row(self.writer))))
+        write_private(self._snapshot, b"".join(lines.dump(every_row(self.writer))))
         sync(self._folder)
         sync(self._folder.parent)
 
@@ -149,7 +153,7 @@ class JsonFiles(Sqlite):
             yield  # the moment is fixed, so writes may go on
             try:
                 with open(draft, "wb", opener=private) as file:
-                    for line in lines.dump(lines.every_row(reader), commit):
+                    for line in lines.dump(every_row(reader), commit):
                         file.write(line)
                         yield
                     file.flush()

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from meshgate.errors import SetupError
-from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change, decode_commit
 from meshgate.storage.migrations.steps import check_format
 from meshgate.storage.rows import FORMAT
@@ -64,11 +63,6 @@ def changes_in(line: bytes, source: str, number: int, found: int) -> list[Change
         return decode_commit(line, found).changes
     except ValueError as error:
         raise damaged(source, number, str(error)) from None
-
-
-def every_row(connection: Connection) -> Iterator[Row]:
-    for kind in TABLES:
-        yield from connection.each(kind)
 
 
 def dump(rows: Iterable[Row], commit: int = 0) -> Iterator[bytes]:

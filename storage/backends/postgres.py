@@ -22,7 +22,6 @@ from meshgate.storage.backends.urls import without_password
 from meshgate.storage.changes import Change, Commit, decode_commit
 from meshgate.storage.migrations.database import migrate_postgres
 from meshgate.storage.migrations.sql import stored_format
-from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import BY_NAME
 from meshgate.wire.json import encode
 
@@ -74,8 +73,8 @@ class _Connection(Connection):
 class Postgres(Backend):
     faults = (psycopg.Error, OSError)
 
-    def __init__(self, url: str, *, shared: bool) -> None:
-        self._url, self._shared = url, shared
+    def __init__(self, url: str, *, shared: bool, migrate: bool = True) -> None:
+        self._url, self._shared, self._migrate = url, shared, migrate
         self._readers: list[Connection] = []
         self._reader_slots = gevent.lock.Semaphore(MAX_READERS)
         self._seen: int | None = None
@@ -163,8 +162,7 @@ class Postgres(Backend):
             if holders := _claim(writer, "lock_shared" if self._shared else "lock", patience):
                 cure = "To run several, set redis_url on each of them"
                 raise psycopg.OperationalError(f"another hub holds this database ({holders}). {cure}")
-            if stored_format(writer, "The PostgreSQL database") != FORMAT:
-                raise FellBehind
+            stored_format(writer, "The PostgreSQL database")  # a later release may have migrated it
             on_failure.pop_all()
         self.writer = writer
 
@@ -176,7 +174,9 @@ class Postgres(Backend):
             if not db.execute("SELECT to_regclass('feed')").fetchone()[0]:
                 db.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
                 db.create_schema()
-            elif not migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS)):
+            elif not self._migrate or not migrate_postgres(
+                db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS)
+            ):
                 return
             for table, column in _UNCOMPRESSED:
                 db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")

@@ -34,7 +34,7 @@ _DIALECT = Dialect(peewee.SqliteDatabase(None))
 class Sqlite(Backend):
     faults = (sqlite3.Error, peewee.DatabaseError, OSError)
 
-    def __init__(self, path: Path, *, synced: bool = True) -> None:
+    def __init__(self, path: Path, *, synced: bool = True, migrate: bool = True) -> None:
         self._path = path
         self._pragmas = {
             "synchronous": "FULL" if synced else "OFF",
@@ -47,7 +47,7 @@ class Sqlite(Backend):
         self._workers = ThreadPool(4)
         try:
             path.touch(0o600)
-            migrate_sqlite(self._connect(), path, self.in_thread)
+            migrate_sqlite(self._connect(), path, self.in_thread, wanted=migrate)
             self.writer = self._connect()
             self._prepare()
             self.writer.execute("PRAGMA busy_timeout = 0")  # `begin` waits, with the event loop running

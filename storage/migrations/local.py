@@ -77,11 +77,11 @@ def open_json(
                     gevent.sleep(0.001)
 
 
-def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None]) -> None:
-    """Does nothing to a file that is new or current. Closes `db`."""
+def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None], *, wanted: bool) -> None:
+    """Refuses a newer file, and leaves one that is new or current. Closes `db`."""
     with closing(db.driver):
         made = db.execute("SELECT 1 FROM sqlite_master").fetchall()
-        if made and (found := sql.stored_format(db, str(path))) < FORMAT:
+        if made and (found := sql.stored_format(db, str(path))) < FORMAT and wanted:
             with reported(str(path), found) as progress:
                 in_thread(_migrate_tables, db, path, found, progress)
 

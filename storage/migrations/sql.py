@@ -1,6 +1,6 @@
 """Migrates the tables of an SQL database in place, inside the caller's transaction."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -10,8 +10,8 @@ from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change
 from meshgate.storage.migrations import steps
 from meshgate.storage.migrations.progress import Progress
-from meshgate.storage.rows import Setting
-from meshgate.storage.tables import BY_NAME, Table
+from meshgate.storage.rows import FORMAT, Setting
+from meshgate.storage.tables import BY_NAME, Row, Table
 
 BATCH_ROWS = 500
 BATCH_BYTES = 4 << 20
@@ -31,7 +31,7 @@ def stored_format(db: Connection, store: str) -> int:
 
 def migrate(db: Connection, found: int, progress: Progress) -> None:
     """Rewrites only the tables whose columns or rows change. Raises `ValueError` for a damaged row."""
-    catalog = db.execute(_SQLITE_CATALOG if db.dialect.is_sqlite else _POSTGRES_CATALOG).fetchall()
+    catalog = _catalog(db)
     stored = {table for table, _ in catalog}
     for name, table in BY_NAME.items():
         create, *indexes = db.dialect.schema(table)
@@ -49,6 +49,28 @@ def migrate(db: Connection, found: int, progress: Progress) -> None:
     for name in stored - set(BY_NAME):
         if steps.converts(name, found):
             db.execute(f'DROP TABLE "{name}"')
+
+
+def stored_tables(db: Connection) -> list[Table]:
+    """Those of today's tables that the database has. One of an earlier format lacks some."""
+    names = {table for table, _ in _catalog(db)}
+    return [table for table in BY_NAME.values() if table.name in names]
+
+
+def every_row(db: Connection) -> Iterator[Row]:
+    """All that is stored, in today's format even if the database has an earlier one."""
+    found = stored_format(db, "The store")
+    for table in stored_tables(db):
+        if found == FORMAT:
+            yield from db.each(table.kind)
+        else:
+            for batch in stored_rows(db, table.name):
+                yield from steps.upgrade(table.name, batch, found)
+
+
+def _catalog(db: Connection) -> list[tuple[str, str]]:
+    """Pairs of a table and one of its indexes, or itself."""
+    return list(db.execute(_SQLITE_CATALOG if db.dialect.is_sqlite else _POSTGRES_CATALOG))
 
 
 def column_names(db: Connection, table: str) -> list[str]:

@@ -1,24 +1,30 @@
-"""Writes a small home with every kind of stored thing in it: `python -m tests.storage.write_homes`.
+"""Writes a small store of each kind, and a backup, with every kind of stored thing in it.
 
-Run it once for each new storage format. The homes of earlier formats stay as they are.
+Run it once for each storage format, by the last release that writes that format. In that release's checkout:
+
+    PYTHONPATH=. python PATH/TO/THIS/tests/storage/write_homes.py
 """
 
 import json
+import re
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from meshgate import File, Hub
 from meshgate.storage.rows import FORMAT
-from tests.support.hubs import RunningHub, free_port, until
+from tests.support.hubs import RunningHub, free_port, message, until
 from tests.support.protocol3 import Socket, frame
+from tests.support.servers import Postgres
 
 HOMES = Path(__file__).with_name("homes")
 CENTURY_MS = 100 * 365 * 86_400_000
 
 AGENTS = """
+import os, time
 from meshgate import Failed, File, InputRequired, agent
 
 @agent(project="team", skills=["book"])
@@ -38,6 +44,11 @@ def files(turn):
     yield "two"
     yield {"nul": "\\0", "n": [1, 2.5, None]}
     yield File("bytes.bin", bytes(range(256)))
+
+@agent(concurrency=1, retries=1, timeout=0)
+def slow(turn):
+    time.sleep(float(os.environ.get("SLOW_SECONDS", 0)))
+    return turn.text.upper()
 """
 
 
@@ -69,6 +80,15 @@ def readings(hub, secrets):
     }
 
 
+def events(hub, inbound, method, params, **headers):
+    """A whole stream, as its events' ids and results."""
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    text = hub.http.post(f"{hub.url}/a2a/{inbound}", json=body, headers=headers).text
+    found = re.findall(r"^id: (.*)\n(?:event: .*\n)?data: (.*)", text, re.MULTILINE)
+    assert found, text
+    return [[event_id, json.loads(data)["result"]] for event_id, data in found]
+
+
 def fill(hub):
     secrets = {"inbound": "an-example-token"}
     hub.act("inbound.setAuth", id="files", token=secrets["inbound"])
@@ -87,6 +107,12 @@ def fill(hub):
             alice.ask("clerk", "book")
             alice.send("bob", "für später", files=[File("note.txt", "☃")], queue=True)
     hub.create_project("runs")
+    hub.create_project("bridged")
+    card_url = f"{hub.url}/a2a/clerk"
+    hub.act("outbound.create", name="far", agentCardUrl=card_url, project="bridged")
+    with Hub(hub.url) as client, client.join("bridged", "carol") as carol:
+        until(lambda: len(client.roster("bridged").peers) == 2)
+        assert carol.ask("far", "hello").text == "None: hello"
     with Socket(hub) as ann, Socket(hub) as ben:
         ann.hello("runs", "ann", features=["batch"])
         ben.hello("runs", "ben")
@@ -98,24 +124,37 @@ def fill(hub):
     return secrets
 
 
-def write(storage):
-    target = HOMES / f"{FORMAT}-{storage}"
+def write(name, storage):
+    """The hub stops with a question open, mail waiting, a task that runs and one that waits for it."""
+    target, settings = HOMES / f"{FORMAT}-{name}", {"storage": storage, "mailbox_ttl_ms": CENTURY_MS}
     with (
         tempfile.TemporaryDirectory() as folder,
-        RunningHub(folder, AGENTS, storage=storage, mailbox_ttl_ms=CENTURY_MS) as hub,
+        RunningHub(folder, AGENTS, env={"SLOW_SECONDS": "600"}, **settings) as hub,
     ):
         secrets = fill(hub)
-        expected = {"secrets": secrets, "readings": readings(hub, secrets)}
-        hub.stop()
+        token = {"Authorization": f"Bearer {secrets['client']}"}
+        stream = events(hub, "files", "SendStreamingMessage", {"message": message()}, **token)
+        unfinished = {text: hub.send("slow", text, wait=False)["id"] for text in ("runs", "waits")}
+        expected = {"secrets": secrets, "stream": stream, "unfinished": unfinished}
+        expected["readings"] = readings(hub, secrets)
         target.mkdir(parents=True)
-        (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-        if storage == "json":
+        (target / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
+        if name == "backup":
+            hub.cli("backup", target / "backup.jsonl", check=True)
+        hub.stop()
+        if name == "json":
             shutil.copytree(hub.home / "json", target / "json")
-        else:
+        elif name == "sqlite":
             with closing(sqlite3.connect(shutil.copy(hub.home / "meshgate.sqlite", target))) as database:
                 database.execute("VACUUM")
+        elif name == "postgres":
+            dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", storage], text=True)
+            (target / "database.sql").write_text(re.sub(r"(?m)^(--.*|\\(un)?restrict .*|)\n", "", dump))
 
 
 if __name__ == "__main__":
-    write("sqlite")
-    write("json")
+    write("sqlite", "sqlite")
+    write("json", "json")
+    write("backup", "sqlite")
+    with Postgres() as server:
+        write("postgres", server.new_database())

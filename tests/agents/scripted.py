@@ -16,12 +16,14 @@ class Socket:
     def __init__(self, connection):
         self.connection = connection
         self.frames = []
+        self.skipped = {"health"}
         self.offer = self.next()
 
     def next(self, timeout=15):
-        if not self.frames:
+        while not self.frames:
             frames = json.loads(self.connection.recv(timeout))
-            self.frames = frames if isinstance(frames, list) else [frames]
+            frames = frames if isinstance(frames, list) else [frames]
+            self.frames = [frame for frame in frames if frame["type"] not in self.skipped]
         return self.frames.pop(0)
 
     def until(self, kind):
@@ -62,9 +64,9 @@ class ScriptedHub(contextlib.ExitStack):
     def accept(self):
         return Socket(self._sockets.get(timeout=30))
 
-    def worker(self, *agents):
+    def worker(self, *agents, **options):
         hub = HubApi(self.url, "token", self.home)
-        worker = Worker(by_name(agents), hub, on_ready=lambda: None, on_failure=self.failures.put)
+        worker = Worker(by_name(agents), hub, on_ready=lambda: None, on_failure=self.failures.put, **options)
         worker.start()
         self.callback(worker.close)
         return worker

@@ -289,3 +289,62 @@ def test_a_coroutine_that_blocks_does_not_stall_later_turns(hub, monkeypatch):
     assert blocking.wait(15)
     socket.start("rude", task="second")
     assert socket.until("end")[0]["task"] == "second"
+
+
+def test_a_stopped_turn_counts_as_abandoned_until_it_returns(hub):
+    began, release = threading.Event(), threading.Event()
+
+    @agent
+    def hangs(turn):
+        began.set()
+        release.wait(30)
+
+    worker = hub.worker(hangs)
+    socket = hub.accept().welcome()
+    socket.skipped.clear()
+    socket.start("hangs")
+    assert began.wait(15)
+    socket.send("stop", task="t", run=1)
+    assert (socket.next(), worker.abandoned) == ({"type": "health", "abandoned": 1}, 1)
+    socket.connection.close()
+    socket = hub.accept().welcome()
+    socket.skipped.clear()
+    assert socket.next() == {"type": "health", "abandoned": 1}
+    release.set()
+    assert (socket.next(), worker.abandoned) == ({"type": "health", "abandoned": 0}, 0)
+
+
+def test_a_worker_offers_to_isolate_and_passes_the_count_on(hub):
+    counts = []
+    hub.worker(echo, on_isolate=counts.append, apart=True)
+    socket = hub.accept().welcome()
+    assert (socket.offer["isolates"], socket.offer["apart"]) == (True, True)
+    socket.send("isolate", count=3)
+    until(lambda: counts == [3])
+
+
+def test_a_turn_sees_its_caller_and_the_rest_of_the_request(hub):
+    @agent
+    def sees(turn):
+        caller = turn.caller
+        request = [turn.request_metadata, turn.extensions, turn.headers["X-Team"], turn.reference_task_ids]
+        return [caller.id, caller.name, caller.groups, turn.session_id, *request, turn.history[0].text]
+
+    hub.worker(sees)
+    socket = hub.accept().welcome()
+    history = [{"messageId": "h", "role": "ROLE_USER", "parts": [{"text": "before"}]}]
+    details = {"groups": ["g"], "metadata": {"a": 1}, "extensions": ["urn:e"], "headers": {"x-team": "hr"}}
+    socket.start(
+        "sees", callerId="i", callerName="n", conversation="k", details=details | {"history": history}
+    )
+    assert socket.next()["parts"][0]["data"] == [
+        "i",
+        "n",
+        ["g"],
+        "k",
+        {"a": 1},
+        ["urn:e"],
+        "hr",
+        [],
+        "before",
+    ]

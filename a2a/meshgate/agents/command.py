@@ -98,6 +98,7 @@ def _environment(turn: Turn) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "AGENT_TASK_ID": turn.task_id,
         "AGENT_CONTEXT_ID": turn.context_id,
+        "AGENT_SESSION_ID": turn.session_id,
         "AGENT_SKILL": turn.skill,
         "AGENT_SENDER": turn.sender,
         "AGENT_FILES": "\n".join(str(file.path) for file in turn.files if file.path),

@@ -67,7 +67,10 @@ class Neighbours:
         run = self._run
         tools = [remote_tool(spec, self._call_tool) for spec in run.call(ListTools(*run.ids), ToolList).tools]
         if run.preset.project:
-            tools += mesh_tools(self, folders()).values()
+            on_mesh = mesh_tools(self, folders())
+            if not run.start.reads_project:
+                del on_mesh["a2a_history"]
+            tools += on_mesh.values()
         return Tools({tool.name: traced(tool, run) if run.start.trace else tool for tool in tools})
 
     def peers(self) -> list[str]:

@@ -16,7 +16,7 @@ from meshgate.wire.a2a import Message, Part, text_of
 from meshgate.wire.calls import GetHistory
 from meshgate.wire.content import distinct_names
 from meshgate.wire.json import encode
-from meshgate.wire.worker import Progress
+from meshgate.wire.worker import Caller, Details, Progress
 
 if TYPE_CHECKING:
     from meshgate.agents.neighbours import Neighbours
@@ -101,6 +101,41 @@ class Turn:
         return self._run.start.message.context_id
 
     @property
+    def session_id(self) -> str:
+        """Names this caller's conversation, and no other's: the key to give a framework's memory.
+
+        `context_id` will not do for that, since two callers may choose the same one.
+        """
+        return self._run.start.session or self._run.start.conversation
+
+    @_lazy
+    def caller(self) -> Caller:
+        """Whom the task is for: `id`, `name`, `groups` and `claims`. A child task has its parent's."""
+        start = self._run.start
+        return Caller(start.caller_id, start.caller_name, self._details.groups, self._details.claims)
+
+    @property
+    def request_metadata(self) -> dict[str, Any]:
+        """That of the request itself. `metadata` is that of its message."""
+        return self._details.metadata
+
+    @property
+    def reference_task_ids(self) -> list[str]:
+        return self._run.start.message.reference_task_ids
+
+    @property
+    def extensions(self) -> list[str]:
+        """The URIs of the extensions that the request activated."""
+        return self._details.extensions
+
+    @_lazy
+    def headers(self) -> Mapping[str, str]:
+        """The request's headers that the setting `forward_headers` names. Letter case does not matter."""
+        from requests.structures import CaseInsensitiveDict
+
+        return CaseInsensitiveDict(self._details.headers)
+
+    @property
     def skill(self) -> str:
         return self._run.start.skill
 
@@ -125,7 +160,10 @@ class Turn:
     @_lazy
     def history(self) -> list[Said]:
         """The conversation before this turn, oldest first."""
-        return [Said.of(message) for message in self._run.call(GetHistory(*self._run.ids), list[Message])]
+        messages = self._details.history
+        if messages is None:
+            messages = self._run.call(GetHistory(*self._run.ids), list[Message])
+        return [Said.of(message) for message in messages]
 
     @property
     def session(self) -> dict[str, Any]:
@@ -176,6 +214,10 @@ class Turn:
         The turn's result answers them too.
         """
         return self._neighbours.inbox() if self.on_mesh else []
+
+    @_lazy
+    def _details(self) -> Details:
+        return self._run.start.details or Details()
 
     @_lazy
     def _session(self) -> Session:

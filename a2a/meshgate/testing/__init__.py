@@ -74,6 +74,8 @@ def run(
     session = "" if preset.isolated else talk.id
     skill = check_message(message, preset) or preset.skill_ids[0]
     start = Start(task_id, 1, preset.name, message, session, attempt, skill, sender, saved)
+    start.conversation, start.caller_id, start.caller_name = talk.id, sender, sender
+    start.reads_project = True
     others = {name: _peer(other, preset.name, peers) for name, other in (peers or {}).items()}
     hub = FakeHub(talk.sessions, list(talk.history), others, tools or {})
     perform(function, Run(msgspec.json.decode(encode(start), type=Start), preset, hub))

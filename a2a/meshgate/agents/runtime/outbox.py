@@ -5,13 +5,14 @@ from collections import deque
 
 from meshgate.agents.runtime.run import Run
 from meshgate.wire.json import encode
-from meshgate.wire.worker import End, Output
+from meshgate.wire.worker import End, Health, Output
 from meshgate.ws.link import Link
 
 
 class Outbox:
     def __init__(self) -> None:
         self.runs: dict[tuple[str, int], Run] = {}
+        self.abandoned: set[Run] = set()  # stopped, though the function has not returned
         self.link: Link | None = None
         self._lock = threading.Lock()
         self.changed = threading.Condition(self._lock)
@@ -56,6 +57,18 @@ class Outbox:
             with self._lock:
                 self.runs.pop(ids, None)
                 self.changed.notify_all()
+                if not run.returned:
+                    self.abandoned.add(run)
+                    self._report_health()
+
+    def returned(self, run: Run) -> None:
+        """Notes that the run has given its thread back."""
+        run.returned = True
+        if run.stopped:
+            with self._lock:
+                if run in self.abandoned:
+                    self.abandoned.remove(run)
+                    self._report_health()
 
     def attach(self, link: Link) -> None:
         """Sends again, in order, all that is not stored."""
@@ -64,6 +77,8 @@ class Outbox:
             for _, frame in self._unstored:
                 link.queue(frame)
             self.link = link
+            if self.abandoned:
+                self._report_health()
             self.changed.notify_all()
         link.flush()
 
@@ -71,3 +86,7 @@ class Outbox:
         with self._lock:
             self.link = None
             self.changed.notify_all()
+
+    def _report_health(self) -> None:
+        if self.link:
+            self.link.post(encode(Health(len(self.abandoned))))

@@ -41,7 +41,7 @@ class Run:
         self.host = host
         self.ids = (start.task, start.run)
         self.cleanups: list[Callable[[], object]] = []  # called when the function has returned
-        self.stopped = self.ended = False
+        self.stopped = self.ended = self.returned = False
         self.number = self.unstored = 0
         self._size = 0
         self._on_stop: list[Callable[[], object]] = []

@@ -1,7 +1,6 @@
 """Calls an agent's function, and turns whatever comes of it into output."""
 
 import logging
-import os
 import traceback
 from collections.abc import Generator, Iterator
 from types import AsyncGeneratorType, CoroutineType
@@ -145,7 +144,7 @@ def _failed(run: Run, text: str, detail: str = "") -> End:
 
 
 def _crashed(run: Run, error: BaseException) -> End:
-    label = f"error id {os.urandom(4).hex()}"
+    label = f"error id {run.start.task[-8:]}"
     detail = "" if run.stopped and isinstance(error, Canceled) else _logged(run, error, label)
     return _failed(run, f"The agent failed. Its operator can look up the {label}.", detail)
 

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from meshgate import __version__, locks
-from meshgate.agents.definition import Agent
+from meshgate.agents.definition import Agent, Function
 from meshgate.agents.runtime.calls import call_hub
 from meshgate.agents.runtime.outbox import Outbox
 from meshgate.agents.runtime.reader import Reader
@@ -46,6 +46,8 @@ class Worker:
     """`start` it; to end it, `drain` and then `close`.
 
     `on_ready` is called each time the hub takes the offer. `on_failure` is called if it never will.
+    `on_isolate` is told how many `apart` workers the hub wants. Those take only turns that were running
+    when a worker died, one at a time.
     """
 
     def __init__(
@@ -55,11 +57,14 @@ class Worker:
         *,
         on_ready: Callable[[], object],
         on_failure: Callable[[Exception], object],
+        on_isolate: Callable[[int], object] | None = None,
+        apart: bool = False,
     ) -> None:
         self.sessions = Sessions()
         self.max_output_bytes = 0
         self._agents, self._hub = agents, hub
         self._on_ready, self._on_failure = on_ready, on_failure
+        self._on_isolate, self._apart = on_isolate, apart
         self._id = new_id()
         self._outbox = Outbox()
         self.put = self._outbox.put
@@ -77,6 +82,20 @@ class Worker:
     def turns(self) -> int:
         """How many are running, or have output that is not yet stored."""
         return len(self._outbox.runs)
+
+    @property
+    def abandoned(self) -> int:
+        """How many turns were stopped, and still hold a thread."""
+        return len(self._outbox.abandoned)
+
+    @property
+    def descriptors(self) -> list[int]:
+        """Its socket and its lock: the hub knows that the process has died when these close.
+
+        It takes no lock, so a forked child may read it.
+        """
+        link = self._outbox.link
+        return [one for one in (link.fileno() if link else None, self._lock_descriptor) if one is not None]
 
     def start(self) -> None:
         self._thread.start()
@@ -185,9 +204,15 @@ class Worker:
         presets = [agent.preset for agent in self._agents.values()]
         label = f"{socket.gethostname()}:{os.getpid()}"
         holding = list(self._outbox.runs.copy())
-        return wire.Offer(
-            wire.PROTOCOL_VERSION, self._id, label, __version__, presets, holding, self._draining
-        )
+        offer = wire.Offer(wire.PROTOCOL_VERSION, self._id, label, __version__, presets, holding)
+        offer.draining, offer.isolates, offer.apart = self._draining, bool(self._on_isolate), self._apart
+        return offer
+
+    def _perform(self, function: Function, run: Run) -> None:
+        try:
+            perform(function, run)
+        finally:
+            self._outbox.returned(run)
 
     def _handle(self, frame: wire.HubFrame, link: Link, jobs: list[Job]) -> None:
         outbox = self._outbox
@@ -196,7 +221,7 @@ class Worker:
                 function, preset = self._agents[frame.preset]
                 run = Run(frame, preset, self)
                 if outbox.runs.setdefault(run.ids, run) is run:
-                    jobs.append(partial(perform, function, run))
+                    jobs.append(partial(self._perform, function, run))
             case wire.Stored():
                 outbox.stored(frame.count)
             case wire.Stop():
@@ -207,6 +232,8 @@ class Worker:
                 with outbox.changed:
                     self._drained = True
                     outbox.changed.notify_all()
+            case wire.Isolate() if self._on_isolate:
+                self._on_isolate(frame.count)
             case wire.Welcome():
                 self._welcome(frame, link)
             case wire.Refusal():

@@ -17,6 +17,8 @@ class Token(Row, frozen=True):
     tools: bool = False
     metrics: bool = False
     admin: bool = False
+    groups: list[str] = []
+    answer: bool = False  # it can answer questions, and do nothing else
 
 
 @table("secret", "name", resident=True)

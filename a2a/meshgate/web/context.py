@@ -7,10 +7,12 @@ from flask import Response, current_app, request
 
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
+from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import Principal
 from meshgate.gateway.access.rules import Access
+from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
-from meshgate.web.origins import bearer
+from meshgate.web.access.door import Door
 from meshgate.wire.json import encode
 from meshgate.wire.protojson import explain
 
@@ -27,7 +29,16 @@ def access() -> Access:
 
 
 def caller() -> Principal:
-    return access().identify(current_app.extensions["origins"].of(request.environ), bearer(request.environ))
+    return _door().caller(request.environ)
+
+
+def admit(inbound: Inbound) -> Call:
+    """Lets this request in to an inbound, or raises its refusal."""
+    return _door().admit(request.environ, inbound)
+
+
+def _door() -> Door:
+    return Door(core(), current_app.extensions["origins"])
 
 
 def body(kind: type[T], limit: int) -> T:

@@ -41,6 +41,8 @@ def token() -> None:
 @click.option("--worker", is_flag=True, help="It may run agents.")
 @click.option("--tools", is_flag=True, help="It may call the outbounds' tools.")
 @click.option("--metrics", is_flag=True, help="It may read /metrics.")
+@click.option("--answer", is_flag=True, help="It may answer questions, and do nothing else.")
+@click.option("--group", "groups", metavar="NAME", multiple=True, help="Its holder is in this group.")
 @controlling
 def create(control: Control, **fields: Any) -> None:
     """Make a token, and print it: this once, and alone on standard output."""

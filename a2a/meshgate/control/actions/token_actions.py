@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from meshgate.control.actions.base import Action, Answer, Context, Line
+from meshgate.control.actions.base import Action, Answer, Context, Line, Name
 from meshgate.errors import BadRequest, Conflict, NotFound
 from meshgate.gateway.catalog import credentials, inbounds
 from meshgate.storage.rows import Token
@@ -19,6 +19,8 @@ class CreateToken(Action):
     worker: bool = False
     tools: bool = False
     metrics: bool = False
+    answer: bool = False
+    groups: list[Name] = []
 
     def run(self, context: Context) -> Answer:
         scopes = self.given(name="")
@@ -26,9 +28,16 @@ class CreateToken(Action):
             raise BadRequest(
                 "name: use a letter, then up to 63 of A-Z a-z 0-9 . _ -; not admin.", field="name"
             )
-        if not any(scopes.values()):
+        other_use = any((self.inbounds, self.projects, self.worker, self.tools, self.metrics))
+        if not other_use and not self.answer:
             raise BadRequest(
-                "Give the token a use: an inbound, a project, worker, tools or metrics.", field="inbounds"
+                "Give the token a use: an inbound, a project, worker, tools, metrics or answer.",
+                field="inbounds",
+            )
+        if other_use and self.answer:
+            raise BadRequest(
+                "answer: such a token can do nothing else. Leave it out; other tokens can answer too.",
+                field="answer",
             )
         for project in self.projects:
             mesh.check_name("project name", project)

@@ -1,14 +1,17 @@
 """Who a request comes from, whichever way it came in."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-# The owners of tasks, beside the ids of tokens.
+# The owners of tasks, beside the ids of tokens and signed-in users.
 ADMIN = "admin"
 INBOUND_TOKEN = "token"  # all who know the inbound's own token
 TRUSTED = "trusted"  # all who need no token, because of where they are
 STRANGERS = "public"  # all who reach a public inbound without a token
 MESH = "mesh"  # the members of a project
+
+USER, GROUP = "user:", "group:"  # begin the name of a signed-in user, and of a group, in a list of people
 
 
 class Origin(NamedTuple):
@@ -26,13 +29,28 @@ class Principal(NamedTuple):
     """A caller, and what its credential grants."""
 
     origin: Origin
-    name: str  # a token's name, or else an address
+    name: str  # a token's name, a signed-in user's, or else an address
     digest: str = ""  # of the secret that it sent, known to us or not
-    id: str = ""  # empty without a credential that the hub knows
-    scopes: Collection[str] = ()  # of worker, tools and metrics
+    id: str = ""  # a token's id, or `user:<sub>`; empty without a credential that the hub accepts
+    scopes: Collection[str] = ()  # of worker, tools, metrics and answer
     inbounds: Collection[str] = ()
     projects: Collection[str] = ()
+    groups: Collection[str] = ()
+    claims: Mapping[str, Any] = MappingProxyType({})  # those of a signed-in user's JWT
+    issuer: str = ""  # a short digest of the URL of that JWT's issuer
+    rate: int = 0  # its own limit of requests a minute; 0 leaves it to the hub's setting
+    member: str = ""  # the one name that it may use on the mesh
+    refusal: str = ""  # why its credential was not accepted, where there is more to say than "unknown"
 
     @property
     def is_admin(self) -> bool:
         return self.id == ADMIN
+
+    @property
+    def owner(self) -> str:
+        """What its tasks and files are stored under. Another issuer's user of the same `sub` has another."""
+        return f"{self.id}@{self.issuer}" if self.issuer else self.id
+
+    def in_group(self, entries: Collection[str]) -> bool:
+        """Whether the list has `group:<name>` for one of its groups."""
+        return any(GROUP + group in entries for group in self.groups)

@@ -2,18 +2,29 @@
 
 import hmac
 
-from meshgate.errors import Forbidden, Unauthorized
+from meshgate.errors import Forbidden, Refused, Unauthorized
 from meshgate.gateway.access.principal import ADMIN, INBOUND_TOKEN, STRANGERS, TRUSTED, Origin, Principal
+from meshgate.gateway.access.rates import Rates
 from meshgate.gateway.catalog import credentials
+from meshgate.settings import Settings
+from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, PresetRow, Token
 
-_WRONG = "The token is not one that this hub knows; it may have been revoked."
+_SCOPES = ("worker", "tools", "metrics", "answer")
+_UNKNOWN = "The token is not one that this hub knows; it may have been revoked."
+_ONLY_ANSWERS = "This token can only answer questions"
 
 
 class Access:
-    def __init__(self, live: Memory, admin_token: str) -> None:
-        self.live, self._admin_digest = live, credentials.digest(admin_token)
+    """Finds who a credential belongs to, and decides what a caller may use."""
+
+    def __init__(
+        self, live: Memory, admin_token: str, settings: Settings | None = None, bus: Bus | None = None
+    ) -> None:
+        self.live, self.settings = live, settings or Settings()
+        self.rates = Rates(bus or Bus(), self.settings.requests_per_minute)
+        self._admin_digest = credentials.digest(admin_token)
 
     def identify(self, origin: Origin, secret: str) -> Principal:
         """`secret` is the bearer token that was sent, if any."""
@@ -30,48 +41,75 @@ class Access:
             return Principal(origin, ADMIN, digest, ADMIN)
         if token is None:
             return Principal(origin, origin.source, digest)
-        scopes = [scope for scope in ("worker", "tools", "metrics") if getattr(token, scope)]
-        return Principal(origin, token.name, digest, token.id, scopes, token.inbounds, token.projects)
+        scopes = [scope for scope in _SCOPES if getattr(token, scope)]
+        return Principal(
+            origin, token.name, digest, token.id, scopes, token.inbounds, token.projects, token.groups
+        )
 
-    def inbound_owner(self, caller: Principal, inbound: Inbound) -> str:
-        """The owner of the tasks that this caller begins at this inbound."""
+    def refuse(self, caller: Principal, refusal: Refused) -> Refused:
+        """Counts a refusal for want of a credential, and gives it back. Past the rate it raises a 429."""
+        if not caller.id:
+            self.rates.count_unknown(caller)
+        return refusal
+
+    def check_credential(self, caller: Principal) -> None:
+        """Refuses a token that the hub does not accept, even from a caller who would need none."""
+        if caller.digest and not caller.id:
+            raise self.refuse(caller, Unauthorized(caller.refusal or _UNKNOWN))
+
+    def inbound_owner(self, caller: Principal, inbound: Inbound) -> str | Refused:
+        """The owner of the tasks that this caller begins at this inbound, or why it may begin none."""
         if caller.is_admin:
             return ADMIN
-        how = f"make one with `meshgate token create NAME --inbound {inbound.id}`"
-        granted, distrust = inbound.id in caller.inbounds, caller.origin.distrust
         if name := credentials.name_in_force(inbound):
             expected = credentials.expected_digest(self.live, name)
             if expected is None:
-                raise Unauthorized(
+                return Unauthorized(
                     f"This agent is closed: its token {name} is not set. Its operator must set it."
                 )
             if hmac.compare_digest(caller.digest, expected):
                 return INBOUND_TOKEN
-            if granted:
-                return caller.id
-            raise Unauthorized(f"This agent needs `Authorization: Bearer <token>`: its own token, or {how}.")
-        if caller.digest and not caller.id:
-            raise Unauthorized(f"{_WRONG} Send none, or {how}.")
-        if granted or inbound.public or not distrust:
+        if inbound.id in caller.inbounds:
+            return caller.id
+        distrust = caller.origin.distrust
+        if caller.digest and not caller.id and (caller.refusal or not name):
+            return Unauthorized(caller.refusal or f"{_UNKNOWN} Send none, or {_token_for(inbound)}.")
+        if "answer" in caller.scopes:
+            return Forbidden(f"{_ONLY_ANSWERS}. To call this agent, {_token_for(inbound)}.")
+        if name:
+            return Unauthorized(
+                f"This agent needs `Authorization: Bearer <token>`: its own token, or {_token_for(inbound)}."
+            )
+        if inbound.public or not distrust:
             return caller.id or (STRANGERS if distrust else TRUSTED)
         if caller.id:
-            raise Unauthorized(f"This token is not for this agent: {how}.")
-        raise Unauthorized(f"The caller is not trusted, because {distrust}. Send a token: {how}.")
+            return Unauthorized(f"This token is not for this agent: {_token_for(inbound)}.")
+        return Unauthorized(
+            f"The caller is not trusted, because {distrust}. Send a token: {_token_for(inbound)}."
+        )
+
+    def usable_inbounds(self, caller: Principal) -> list[Inbound]:
+        """The enabled inbounds that this caller may call."""
+        enabled = [one for one in self.live.all(Inbound) if one.enabled]
+        usable = [one for one in enabled if isinstance(self.inbound_owner(caller, one), str)]
+        if not usable:
+            self.check_credential(caller)
+        return usable
 
     def mesh(self, caller: Principal, project: str | None) -> None:
         """For one project; or, with None, for at least some."""
-        if caller.digest and not caller.id:
-            raise Unauthorized(_WRONG)
+        self.check_credential(caller)
         if self.may_use_project(caller, project):
             return
         how = f"make one with `meshgate token create NAME --project {(project or 'PROJECT')[:64]}`"
         if caller.id:
             raise Forbidden(f"This token is not for that project: {how}.")
-        raise Unauthorized(
-            f"The caller is not trusted, because {caller.origin.distrust}. Send a token: {how}."
-        )
+        why = f"The caller is not trusted, because {caller.origin.distrust}. Send a token: {how}."
+        raise self.refuse(caller, Unauthorized(why))
 
     def may_use_project(self, caller: Principal, project: str | None) -> bool:
+        if "answer" in caller.scopes:
+            return False
         if caller.is_admin or not caller.origin.distrust:
             return True
         allowed = set(caller.projects)
@@ -82,11 +120,11 @@ class Access:
     def scoped(self, caller: Principal, scope: str) -> None:
         """For `worker`, `tools` and `metrics`."""
         if not caller.is_admin and scope not in caller.scopes:
-            refusal = Forbidden if caller.id else Unauthorized
-            raise refusal(
-                f"This needs `Authorization: Bearer <token>`: the admin token, or one made with "
-                f"`meshgate token create NAME --{scope}`."
+            why = (
+                f"{caller.refusal} This needs `Authorization: Bearer <token>`: the admin token, or one made "
+                f"with `meshgate token create NAME --{scope}`."
             )
+            raise self.refuse(caller, (Forbidden if caller.id else Unauthorized)(why.lstrip()))
 
     def control(self, caller: Principal, *, signed_in: bool = False) -> None:
         """For the control API and the panel."""
@@ -96,7 +134,12 @@ class Access:
                 "only if that is in trusted_proxies."
             )
         if not caller.is_admin and not signed_in:
-            raise Unauthorized(
+            refusal = Unauthorized(
                 "This needs `Authorization: Bearer <token>`, with the token in the home's admin.token. "
                 "For a browser, run `meshgate panel`."
             )
+            raise self.refuse(caller, refusal) if caller.digest else refusal
+
+
+def _token_for(inbound: Inbound) -> str:
+    return f"make one with `meshgate token create NAME --inbound {inbound.id}`"

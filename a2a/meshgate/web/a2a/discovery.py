@@ -1,11 +1,10 @@
 """What anyone may ask: cards, the list of agents, and whether the hub is up."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from flask import Blueprint, Response, request
 
-from meshgate.errors import NotFound, Unauthorized, Unavailable
+from meshgate.errors import NotFound, Unavailable
 from meshgate.gateway.catalog import cards, inbounds
 from meshgate.storage.rows import Inbound
 from meshgate.web.context import access, caller, core, json
@@ -50,23 +49,21 @@ def agents() -> Response:
     who, live = caller(), core().store.live
     skill, tag = request.args.get("skill", "").casefold(), request.args.get("tag", "").casefold()
     found = []
-    for inbound in (one for one in live.all(Inbound) if one.enabled):
-        with suppress(Unauthorized):
-            access().inbound_owner(who, inbound)
-            preset = inbounds.preset_of(live, inbound)
-            skills = cards.skills(inbound, preset)
-            if any(
-                skill in ("", one.id.casefold(), one.name.casefold())
-                and tag in ("", *map(str.casefold, one.tags))
-                for one in skills
-            ):
-                url = who.origin.base_url + inbound.path
-                about = {
-                    "id": inbound.id,
-                    "name": inbound.name,
-                    "description": cards.description(inbound, preset),
-                }
-                found.append(about | {"url": url, "cardUrl": url + cards.CARD_PATHS[0], "skills": skills})
+    for inbound in access().usable_inbounds(who):
+        preset = inbounds.preset_of(live, inbound)
+        skills = cards.skills(inbound, preset)
+        if any(
+            skill in ("", one.id.casefold(), one.name.casefold())
+            and tag in ("", *map(str.casefold, one.tags))
+            for one in skills
+        ):
+            url = who.origin.base_url + inbound.path
+            about = {
+                "id": inbound.id,
+                "name": inbound.name,
+                "description": cards.description(inbound, preset),
+            }
+            found.append(about | {"url": url, "cardUrl": url + cards.CARD_PATHS[0], "skills": skills})
     return json({"agents": found})
 
 

@@ -38,8 +38,9 @@ async function main() {
   report.reply = textOf(await send("reply"));
 
   const events = await stream("count");
-  const chunks = events.filter((event) => event.artifact).map((event) => textOf(event.artifact));
-  report.stream = [state(events.at(-1)), chunks.join("")];
+  const chunks = events.filter((event) => event.artifact);
+  const text = chunks.reduce((before, chunk) => (chunk.append ? before : "") + textOf(chunk.artifact), "");
+  report.stream = [state(events.at(-1)), text];
 
   const question = (await stream("ask")).at(-1);
   report.ask = summary(question);

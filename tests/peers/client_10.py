@@ -57,8 +57,10 @@ async def main():
     report["reply"] = get_message_text(reply.message)
 
     events = await send(streaming, "count")
-    chunks = [get_artifact_text(event.artifact_update.artifact) for event in events]
-    report["stream"] = [state(events[-1].status_update), "".join(chunks)]
+    text = ""
+    for chunk in (event.artifact_update for event in events if event.HasField("artifact_update")):
+        text = (text if chunk.append else "") + get_artifact_text(chunk.artifact)
+    report["stream"] = [state(events[-1].status_update), text]
 
     question = (await send(streaming, "ask"))[-1].status_update
     report["ask"] = [state(question), get_message_text(question.status.message)]

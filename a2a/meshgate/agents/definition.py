@@ -49,9 +49,14 @@ class Definition(NamedTuple):
     place: str  # file and line
 
 
-class Agent(NamedTuple):
+class LoadedAgent(NamedTuple):
+    """An agent as a worker runs it: `function(turn)` answers, whatever its author's signature."""
+
     function: Function
     preset: Preset
+
+
+Agent = LoadedAgent
 
 
 @overload
@@ -72,9 +77,9 @@ def definition_of(value: object) -> Definition | None:
     return vars(value).get(_MARK) if type(value) is type(agent) else None
 
 
-def by_name(functions: Iterable[Function]) -> dict[str, Agent]:
+def by_name(functions: Iterable[Function]) -> dict[str, LoadedAgent]:
     """Each agent once. Two that share a name are refused."""
-    agents: dict[str, Agent] = {}
+    agents: dict[str, LoadedAgent] = {}
     definitions: dict[str, Definition] = {}
     for function in functions:
         definition = definition_of(function)
@@ -87,7 +92,7 @@ def by_name(functions: Iterable[Function]) -> dict[str, Agent]:
                 f"Two agents are named {quoted(name)}: at {first.place} and at {definition.place}. "
                 'Rename one, or give it @agent(name="...").'
             )
-        agents.setdefault(name, Agent(function, definition.preset))
+        agents.setdefault(name, LoadedAgent(function, definition.preset))
     return agents
 
 

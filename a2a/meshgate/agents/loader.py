@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 import meshgate
-from meshgate.agents.definition import DEFINED, Agent, Function, by_name, definition_of
+from meshgate.agents.definition import DEFINED, Function, LoadedAgent, by_name, definition_of
 from meshgate.errors import SetupError
 from meshgate.wire.text import did_you_mean, quoted
 
@@ -24,7 +24,7 @@ class ImportFailed(SetupError):
         self.files = files  # where the cure may be made
 
 
-def load(sources: Sequence[str], folders: Sequence[Path] = ()) -> dict[str, Agent]:
+def load(sources: Sequence[str], folders: Sequence[Path] = ()) -> dict[str, LoadedAgent]:
     """A relative source is looked for in the working directory, then in `folders`."""
     return by_name([function for source in sources for function in _find(source, [Path.cwd(), *folders])])
 

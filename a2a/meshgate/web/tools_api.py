@@ -9,7 +9,8 @@ from flask import Blueprint, Response, request
 
 from meshgate.errors import Canceled
 from meshgate.gateway.cancellation import run_cancellable
-from meshgate.gateway.catalog import outbounds
+from meshgate.gateway.catalog import outbounds, profiles
+from meshgate.mesh import projects
 from meshgate.web.context import access, body, caller, core, json
 from meshgate.wire import calls, mesh
 from meshgate.wire.tools import ToolList, ToolRequest
@@ -31,6 +32,14 @@ def call(name: str) -> Response:
     conversation = asked.conversation and f"{who.id} {asked.conversation}"
     work = partial(core().gateway.remotes.call_tool, name, asked, conversation, preset=_preset())
     return json(run_cancellable(work, partial(_watch, request.environ["gunicorn.socket"])))
+
+
+@blueprint.get("/v1/profiles")
+def described() -> Response:
+    project = request.args.get("project", "")
+    access().mesh(caller(), project)
+    projects.need(core().store.live, project)
+    return json({"profiles": profiles.of_project(core().store.live, project)})
 
 
 @blueprint.post("/v1/worker/call")

@@ -1,6 +1,8 @@
 """An agent and its skills, as its worker offers them and the hub stores them."""
 
-from typing import Any
+import re
+from hashlib import blake2b
+from typing import Any, Literal
 
 import msgspec
 
@@ -8,6 +10,7 @@ from meshgate.wire.a2a import Extension
 
 MEMBER_PREFIX = "mesh:"  # begins a preset that stands for a mesh member
 DEFAULT_SKILL = "chat"
+MEDIA_TYPE_PREFIX = "application/vnd.meshgate."  # of a typed skill's arguments and result
 
 
 class Shape(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -54,3 +57,23 @@ class Preset(Shape):
     def skill_ids(self) -> list[str]:
         """The first is that of a message which names none."""
         return [skill.id for skill in self.skills] or [DEFAULT_SKILL]
+
+    @property
+    def takes_broadcasts(self) -> bool:
+        """A broadcast names no skill, and never runs a typed one."""
+        return self.broadcasts and not (self.skills and self.skills[0].input_schema is not None)
+
+    def media_type(self, skill_id: str, side: Literal["input", "output"]) -> str:
+        """What a typed skill's arguments or result are labelled with (RFC 6838 §4.2: case does not count)."""
+        whole = f"{self.name}.{skill_id}"
+        plain = re.sub("[^a-z0-9._-]", "-", whole.lower())[:80]
+        mark = "" if plain == whole else "-" + blake2b(whole.encode(), digest_size=4).hexdigest()
+        return f"{MEDIA_TYPE_PREFIX}{plain}{mark}.{side}+json"
+
+
+class Profile(Shape):
+    """What a member of a project does."""
+
+    name: str
+    description: str = ""
+    skills: list[Skill] = []

@@ -20,6 +20,7 @@ class Inbound(Row, frozen=True):
     enabled: bool = True
     public: bool = False
     trace: bool = False
+    allow: list[str] = []  # who may call it with a JWT: `user:<sub>`, `group:<name>` or `*`
 
 
 @table("outbound", "id", resident=True, order="created")

@@ -7,22 +7,13 @@ from meshgate.agents.definition import by_name
 from meshgate.agents.llm.skills import MAX_INLINE_CHARACTERS
 from meshgate.errors import SetupError
 from meshgate.testing import run
-from tests.agents.models import ModelServer, calls, says
+from tests.agents.models import ModelServer, calls, chat, said, says
 
 
 @pytest.fixture
 def model():
     with ModelServer() as server:
         yield server
-
-
-def chat(model, *answers, **options):
-    model.answers += answers
-    return chat_agent(model="org/tiny:1b", base_url=model.url, **options)
-
-
-def said(request):
-    return [(message["role"], message["content"]) for message in request["messages"]]
 
 
 def test_it_answers_and_keeps_the_conversation(model):
@@ -82,7 +73,7 @@ def test_the_tool_loop_is_bounded(model):
 
 
 def test_the_servers_own_words_go_to_the_operator_alone(model):
-    result = run(chat(model, 401), "hi")
+    result = run(chat(model, 401, api_key="k"), "hi")
     assert result.status_text == "The model refused the request with HTTP 401."
     assert "sk-private" in result.traceback
 
@@ -152,15 +143,32 @@ def test_long_skills_are_read_on_demand_and_nothing_beside_them(model, tmp_path)
     assert [text.startswith("Error: The skill long has no file") for text in refused] == [True, True]
 
 
-@pytest.mark.parametrize("text", ["no front matter", "---\nname: a\n---\n", "---\n: [\n---\n"])
-def test_a_bad_skill_names_its_file(model, tmp_path, text):
-    (tmp_path / "SKILL.md").write_text(text)
-    with pytest.raises(SetupError, match=r"SKILL\.md"):
-        chat(model, skills=tmp_path)
-
-
 def test_a_missing_key_is_found_at_the_start(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     with pytest.raises(SetupError, match="OPENAI_API_KEY"):
         chat_agent(model="any")
+
+
+@pytest.mark.parametrize("usual", [None, "http://127.0.0.1:1/v1"], ids=["OpenAI", "another port"])
+def test_the_environments_secrets_go_to_no_other_server(model, monkeypatch, usual):
+    monkeypatch.setenv("OPENAI_BASE_URL", usual or "")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "hush")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer hush\nX-Gateway-Key: hush")
+    assert "api_key" in run(chat(model, 401), "hi").status_text
+    run(chat(model, says("Hello."), api_key="own"), "hi")
+    assert [headers.get_all("Authorization") for headers in model.headers] == [
+        ["Bearer none"],
+        ["Bearer own"],
+    ]
+    assert not any("hush" in str(headers) for headers in model.headers)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_the_environments_key_goes_to_the_environments_server(model, monkeypatch, named):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url + "/")
+    monkeypatch.setenv("OPENAI_API_KEY", "ours")
+    model.answers.append(says("Hello."))
+    run(chat_agent("tiny", base_url=model.url if named else None), "hi")
+    assert model.requests[0]["authorization"] == "Bearer ours"

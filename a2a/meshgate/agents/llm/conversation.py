@@ -96,18 +96,34 @@ def _plain(role: str, said: Said) -> Chat:
     }
 
 
+def text_size(messages: list[Chat]) -> int:
+    """In characters, with tool calls and reasoning, and without images."""
+    texts = [part.get("text", part) for part in _parts(messages) if "image_url" not in part]
+    others = [one[key] for one in messages for key in one.keys() - {"role", "content", "tool_call_id"}]
+    return sum(len(str(value)) for value in texts + others)
+
+
+def _image_size(messages: list[Chat]) -> int:
+    return sum(len(part["image_url"]["url"]) for part in _parts(messages) if "image_url" in part)
+
+
+def _parts(messages: list[Chat]) -> list[Chat]:
+    contents = [message["content"] for message in messages]
+    return [part for one in contents for part in ([{"text": one}] if isinstance(one, str) else one)]
+
+
 def _newest(exchanges: list[Exchange], characters: int) -> list[Exchange]:
-    """Whole exchanges, so that no tool result loses its call."""
+    """Whole exchanges, so that no tool result loses its call.
+
+    One that has no room for its tool calls and reasoning is kept as its question and answer.
+    """
     kept: list[Exchange] = []
     image_bytes = MAX_IMAGE_BYTES
     for exchange in reversed(exchanges[-MAX_EXCHANGES:]):
-        for message in exchange:
-            content = message["content"] or ""
-            parts: list[Chat] = [{"text": content}] if isinstance(content, str) else content
-            characters -= sum(len(part.get("text", "")) for part in parts) + len(
-                str(message.get("tool_calls", ""))
-            )
-            image_bytes -= sum(len(part["image_url"]["url"]) for part in parts if "image_url" in part)
+        if text_size(exchange) > characters:
+            exchange = [exchange[0], {"role": "assistant", "content": exchange[-1]["content"]}]
+        characters -= text_size(exchange)
+        image_bytes -= _image_size(exchange)
         if characters < 0 or image_bytes < 0:
             break
         kept.append(exchange)

@@ -1,22 +1,20 @@
-"""A folder of `SKILL.md` files, as the Agent Skills format has them: YAML front matter, then instructions."""
+"""A chat agent's skills: what the card lists, what the model is told, and the tool that reads them."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from meshgate.agents.llm.skill_files import read_skills
 from meshgate.client.mesh.tools import schema
 from meshgate.client.tools import Tool, checked
-from meshgate.errors import NotFound, SetupError
-from meshgate.wire.presets import Skill
+from meshgate.errors import NotFound
 from meshgate.wire.text import quoted
 
 MAX_INLINE_CHARACTERS = 12_000  # beyond this, the model gets a list and reads what it needs
 MAX_FILE_BYTES = 200_000
 
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _PARAMETERS = schema(
     "skill",
     skill={"type": "string", "description": "The skill's name."},
@@ -27,30 +25,14 @@ _PARAMETERS = schema(
 )
 
 
-class _FrontMatter(msgspec.Struct):
-    description: str
-    name: str = ""
-    tags: list[str] = []
-    examples: list[str] = []
-
-
 class _Reading(msgspec.Struct):
     skill: str
-    file: str = "SKILL.md"
-
-
-class _Entry(msgspec.Struct):
-    skill: Skill
-    instructions: str
-    folder: Path
+    file: str = ""
 
 
 class Skills:
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        files = sorted([*Path(folder).glob("SKILL.md"), *Path(folder).glob("*/SKILL.md")]) if folder else []
-        if folder and not files:
-            raise SetupError(f"{Path(folder).absolute()} has no skills. Put each in <name>/SKILL.md there.")
-        entries = [_read(file) for file in files]
+        entries = read_skills(Path(folder).expanduser()) if folder else []
         self.listed = [entry.skill for entry in entries]
         self._entries = {entry.skill.id: entry for entry in entries}
         self._inline = sum(len(entry.instructions) for entry in entries) <= MAX_INLINE_CHARACTERS
@@ -78,28 +60,12 @@ class Skills:
             raise NotFound(
                 f"There is no skill {quoted(wanted.skill)}. There are: {', '.join(self._entries)}."
             )
+        if wanted.file.lower() in ("", "skill.md"):
+            return self._entries[wanted.skill].instructions
         folder = self._entries[wanted.skill].folder
         path = Path(os.path.realpath(folder / wanted.file.replace("\0", "")))
         hidden = not path.is_relative_to(folder) or "/." in f"/{path.relative_to(folder)}"
         if hidden or not os.path.isfile(path):
             raise NotFound(f"The skill {wanted.skill} has no file {quoted(wanted.file)}.")
         with path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES).decode(errors="replace")
-
-
-def _read(file: Path) -> _Entry:
-    import yaml
-
-    cure = "It begins with `---`, lines of YAML for name and description, and `---` again."
-    try:
-        found = _FRONT_MATTER.match(file.read_text("utf-8-sig"))
-        if not found:
-            raise SetupError(f"{file} has no front matter. {cure}")
-        front = msgspec.convert(yaml.safe_load(found[1]), _FrontMatter)
-    except (OSError, UnicodeDecodeError, yaml.YAMLError, msgspec.ValidationError) as error:
-        raise SetupError(f"Cannot read {file}: {' '.join(str(error).split())}. {cure}") from None
-    folder = file.parent.resolve()
-    name = front.name or folder.name
-    return _Entry(
-        Skill(name, name, front.description.strip(), front.tags, front.examples), found[2].strip(), folder
-    )
+            return file.read(MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")

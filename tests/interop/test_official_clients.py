@@ -39,7 +39,7 @@ async def ask_with_the_sdk(url, text, streaming):
     async with await create_client(url, ClientConfig(streaming=streaming)) as client:
         events = [event async for event in client.send_message(request)]
     artifacts = [one for event in events for one in (*event.task.artifacts, event.artifact_update.artifact)]
-    return "".join(map(get_artifact_text, artifacts))
+    return get_artifact_text([one for one in artifacts if one.parts][-1])  # the last chunk holds it all
 
 
 @pytest.mark.parametrize("token", ["", TOKEN], ids=["open", "token"])

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from meshgate.client.a2a.urls import Origin, origin_of
+from meshgate.client.http.urls import origin_of
 from meshgate.errors import SetupError
 
 _OPENAI = "https://api.openai.com/v1"
@@ -32,7 +32,7 @@ def find_endpoint(base_url: str | None, api_key: str | None) -> ModelEndpoint:
     return ModelEndpoint(url, key, from_environment)
 
 
-def _origin(url: str) -> Origin | None:
+def _origin(url: str) -> str | None:
     try:
         return origin_of(url) if url.startswith(("http://", "https://")) else None
     except ValueError:

@@ -54,7 +54,7 @@ class _Chunks:
         for parts in (self.first.parts, *later):
             chunk = ArtifactUpdate("", replace(self.first, parts=parts), append=True)
             fold.add(StreamResponse(artifact_update=chunk))
-        [artifact] = fold.task().artifacts or ()
+        [artifact] = fold.task().artifacts or []
         return artifact
 
 

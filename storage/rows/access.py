@@ -5,7 +5,9 @@ from operator import attrgetter
 from meshgate.storage.tables import Row, table
 
 
-@table("token", "name", resident=True, groups={"digest": attrgetter("digest")})
+@table(
+    "token", "name", resident=True, groups={"digest": attrgetter("digest"), "member": attrgetter("member")}
+)
 class Token(Row, frozen=True):
     name: str
     id: str  # owns tasks; a later token of the same name does not inherit them
@@ -19,6 +21,9 @@ class Token(Row, frozen=True):
     admin: bool = False
     groups: list[str] = []
     answer: bool = False  # it can answer questions, and do nothing else
+    expires: int = 0  # 0: never
+    rpm: int = 0  # requests a minute; 0: as the hub's setting has it
+    member: str = ""  # a mesh name that is its own
 
 
 @table("secret", "name", resident=True)

@@ -31,6 +31,8 @@ def test_the_card_has_what_both_versions_require(hub):
         {"url": mirror.url, "protocolBinding": binding, "protocolVersion": version}
         for binding, version in [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
     ]
+    [files] = card["capabilities"].pop("extensions")
+    assert files["params"] == {"url": f"{hub.url}/v1/files", "maxBytes": 2 << 30}
     assert card["capabilities"] == {"streaming": True, "pushNotifications": True, "extendedAgentCard": True}
     assert card["defaultInputModes"]
     assert card["defaultOutputModes"]
@@ -38,7 +40,8 @@ def test_the_card_has_what_both_versions_require(hub):
     [chat] = Caller(hub, "actor").card()["skills"]
     assert chat["id"] == "chat"
     assert all(skill[key] for skill in (chat, *card["skills"]) for key in ("name", "description", "tags"))
-    assert mirror.http.get(f"{mirror.url}/.well-known/agent-card.json").json() == card
+    for name in ("agent-card.json", "agent.json"):
+        assert mirror.http.get(f"{mirror.url}/.well-known/{name}").json() == mirror.card()
     assert Caller(hub, "picky").card()["defaultInputModes"] == ["text/plain", "image/*"]
 
 

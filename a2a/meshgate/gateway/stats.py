@@ -1,6 +1,7 @@
 """This hub's counters, callers and recent traffic. They live in memory, and begin again at each start."""
 
 import logging
+from bisect import bisect_left
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
@@ -13,6 +14,7 @@ from meshgate.wire.text import now_us, quoted
 AUDIT_ENTRIES = 200
 MAX_CALLERS = 1000
 CALLER_IDLE_US = 3600 * 1_000_000
+TURN_BUCKETS = (0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 1800)  # seconds
 
 log = logging.getLogger("meshgate")
 
@@ -76,6 +78,7 @@ class Stats(msgspec.Struct):
         counts = self.by_server[task.inbound]
         counts[_OUTCOMES.get(task.state, "failed")] += 1
         counts["duration"] += max(duration, 0)
+        counts[f"le{bisect_left(TURN_BUCKETS, duration / 1e6)}"] += 1
         self.longest = max(self.longest, duration)
         self.audit.append(Entry(task.updated, "task.settled", task.inbound, task.id, detail=task.state))
         if task.state == states.FAILED and task.error != "quota":

@@ -8,7 +8,7 @@ from flask import Response, current_app, request
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
 from meshgate.gateway.access.admission import Call
-from meshgate.gateway.access.principal import Principal
+from meshgate.gateway.access.principal import Origin, Principal
 from meshgate.gateway.access.rules import Access
 from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
@@ -26,6 +26,11 @@ def core() -> Core:
 
 def access() -> Access:
     return core().access
+
+
+def origin() -> Origin:
+    found: Origin = current_app.extensions["origins"].of(request.environ)
+    return found
 
 
 def caller() -> Principal:

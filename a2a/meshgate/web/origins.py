@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from meshgate.gateway.access.principal import Origin
 from meshgate.networks import Address, address_of, networks, within
 from meshgate.settings import Settings
+from meshgate.web.access.socket_owner import SocketOwners
 
 Environ = dict[str, Any]
 
@@ -34,10 +35,16 @@ _READ = (
     *_FORWARDING,
 )
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]{1,5})?")
+_ANOTHER_USER = (
+    "it comes from loopback, but from another user than the hub's, as a proxy's requests do "
+    "(to trust everyone on this machine, add 127.0.0.1 and ::1 to trusted_networks)"
+)
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)*")
 
 
 class Origins:
+    """Finds the `Origin` of each request."""
+
     def __init__(self, settings: Settings) -> None:
         self._base_url = settings.base_url
         self._public = urlsplit(settings.base_url)
@@ -47,9 +54,13 @@ class Origins:
         machine = socket.gethostname().lower()
         self._names = {"localhost", machine, machine.partition(".")[0], self._public.hostname}
         self._judge = functools.lru_cache(1024)(self._judged)
+        self._owners = SocketOwners()
 
     def of(self, environ: Environ) -> Origin:
-        return self._judge(*map(environ.get, _READ))
+        origin, by_loopback = self._judge(*map(environ.get, _READ))
+        if by_loopback and self._owners.is_another_users(environ):
+            return origin._replace(address="", distrust=_ANOTHER_USER)
+        return origin
 
     def _judged(
         self,
@@ -60,7 +71,8 @@ class Origins:
         host: str | None,
         page: str | None,
         *forwarding: str | None,
-    ) -> Origin:
+    ) -> tuple[Origin, bool]:
+        """The origin, and whether it is trusted only for being on loopback."""
         address = address_of(peer)
         proxied = any(value is not None for value in forwarding)
         prefix = ""
@@ -78,14 +90,17 @@ class Origins:
         foreign = page is not None and page.lower() not in own_pages
         name = (named["v6"] or named["name"]) if named else "" if host else server
         distrust = "it comes from a page of another site" if foreign else self._distrust(address, name)
-        return Origin(
+        own_host = name in self._names or name == server or _is_loopback(name)
+        origin = Origin(
             str(address or peer),
             str(address) if address and not (address.is_loopback and distrust) else "",  # it may be a proxy's
             distrust,
             address is not None and (address.is_loopback or within(address, self._control)),
             foreign,
             self._base_url or f"{scheme}://{authority}{prefix}",
+            not proxied and own_host and authority.endswith(f":{port}"),
         )
+        return origin, not distrust and not within(address, self._trusted)
 
     def _client(self, hops: str) -> Address | None:
         """The nearest hop that is not one of our proxies. Those further off could have been made up."""

@@ -201,6 +201,7 @@ class Extension(Proto):
     uri: str = ""
     description: str = ""
     required: bool = False
+    params: Metadata = None
 
 
 class Capabilities(Proto):

@@ -4,13 +4,15 @@ from typing import Any
 
 import click
 
-from meshgate.cli.operate.control import Control, View, controlling, id_of, names_in
+from meshgate.cli.operate import durations
+from meshgate.cli.operate.control import Control, View, camel, controlling, id_of, names_in
 from meshgate.cli.operate.tables import table, when
 
 _tokens = table(
     {
         "TOKEN": lambda one: one["name"],
         "CREATED": lambda one: when(one["createdAt"]),
+        "EXPIRES": lambda one: one.get("expiresAt") and when(one["expiresAt"]),
         "FOR": lambda one: _uses(one),
     },
     "No tokens yet. Make one with: meshgate token create NAME --inbound ID",
@@ -19,7 +21,12 @@ _tokens = table(
 
 def _uses(row: View) -> str:
     named = [f"{kind} {name}" for kind in ("inbound", "project") for name in row[f"{kind}s"]]
-    return ", ".join([*named, *(scope for scope in ("worker", "tools", "metrics") if row[scope])])
+    named += [scope for scope in ("worker", "tools", "metrics", "answer") if row.get(scope)]
+    named += [f"group {name}" for name in row.get("groups", ())]
+    named += [
+        form.format(row[key]) for key, form in (("member", "as {}"), ("rpm", "{} a minute")) if row.get(key)
+    ]
+    return ", ".join(named)
 
 
 @click.group()
@@ -43,10 +50,15 @@ def token() -> None:
 @click.option("--metrics", is_flag=True, help="It may read /metrics.")
 @click.option("--answer", is_flag=True, help="It may answer questions, and do nothing else.")
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="Its holder is in this group.")
+@click.option("--as", "member", metavar="NAME", help="This mesh name and its mailbox are its alone.")
+@click.option("--rpm", type=click.IntRange(1), metavar="N", help="It may make so many calls a minute.")
+@click.option(
+    "--expires", "expires_in_ms", metavar="TIME", callback=durations.in_ms, help="Such as 12h or 90d."
+)
 @controlling
 def create(control: Control, **fields: Any) -> None:
     """Make a token, and print it: this once, and alone on standard output."""
-    answer = control.act("token.create", **fields)
+    answer = control.act("token.create", **camel(fields))
     if not control.as_json:
         click.echo(answer["message"], err=True)
     control.show(answer, lambda _: [answer["token"]])

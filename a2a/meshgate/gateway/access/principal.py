@@ -11,6 +11,7 @@ TRUSTED = "trusted"  # all who need no token, because of where they are
 STRANGERS = "public"  # all who reach a public inbound without a token
 MESH = "mesh"  # the members of a project
 
+TOKEN = "token:"  # begins the name of a token, in a record
 USER, GROUP = "user:", "group:"  # begin the name of a signed-in user, and of a group, in a list of people
 
 
@@ -23,6 +24,7 @@ class Origin(NamedTuple):
     may_control: bool  # the admin token counts here for the control API and the panel
     foreign: bool  # a page of another site made the request
     base_url: str
+    own_url: bool = False  # `base_url` is surely this hub's, and no name that the caller made up
 
 
 class Principal(NamedTuple):
@@ -39,7 +41,7 @@ class Principal(NamedTuple):
     claims: Mapping[str, Any] = MappingProxyType({})  # those of a signed-in user's JWT
     issuer: str = ""  # a short digest of the URL of that JWT's issuer
     rate: int = 0  # its own limit of requests a minute; 0 leaves it to the hub's setting
-    member: str = ""  # the one name that it may use on the mesh
+    member: str = ""  # the one name that it may use on the mesh, and that nobody else may
     refusal: str = ""  # why its credential was not accepted, where there is more to say than "unknown"
 
     @property
@@ -50,6 +52,13 @@ class Principal(NamedTuple):
     def owner(self) -> str:
         """What its tasks and files are stored under. Another issuer's user of the same `sub` has another."""
         return f"{self.id}@{self.issuer}" if self.issuer else self.id
+
+    @property
+    def credential(self) -> str:
+        """How it proved who it is, as the audit and a mesh message record it."""
+        if self.is_admin or self.issuer:
+            return self.id
+        return TOKEN + self.name if self.id else f"address:{self.origin.source}"
 
     def in_group(self, entries: Collection[str]) -> bool:
         """Whether the list has `group:<name>` for one of its groups."""

@@ -1,15 +1,28 @@
 """Who may use which surface. Every refusal says what would be accepted."""
 
 import hmac
+from typing import TYPE_CHECKING
 
 from meshgate.errors import Forbidden, Refused, Unauthorized
-from meshgate.gateway.access.principal import ADMIN, INBOUND_TOKEN, STRANGERS, TRUSTED, Origin, Principal
+from meshgate.gateway.access.principal import (
+    ADMIN,
+    INBOUND_TOKEN,
+    STRANGERS,
+    TRUSTED,
+    USER,
+    Origin,
+    Principal,
+)
 from meshgate.gateway.access.rates import Rates
 from meshgate.gateway.catalog import credentials
 from meshgate.settings import Settings
 from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, PresetRow, Token
+from meshgate.wire.text import iso, now_us
+
+if TYPE_CHECKING:
+    from meshgate.gateway.access.issuer import Issuer
 
 _SCOPES = ("worker", "tools", "metrics", "answer")
 _UNKNOWN = "The token is not one that this hub knows; it may have been revoked."
@@ -25,11 +38,26 @@ class Access:
         self.live, self.settings = live, settings or Settings()
         self.rates = Rates(bus or Bus(), self.settings.requests_per_minute)
         self._admin_digest = credentials.digest(admin_token)
+        self._issuer_digest = credentials.digest(self.settings.oidc_issuer)[:16]
+        self._issuer: Issuer | None = None
+        if self.settings.oidc_issuer:
+            from meshgate.gateway.access import issuer
+
+            self._issuer = issuer.Issuer(self.settings)
 
     def identify(self, origin: Origin, secret: str) -> Principal:
         """`secret` is the bearer token that was sent, if any."""
-        return (
-            self._holder(origin, credentials.digest(secret)) if secret else Principal(origin, origin.source)
+        if not secret:
+            return Principal(origin, origin.source)
+        digest = credentials.digest(secret)
+        if self._issuer is None or secret.count(".") != 2:
+            return self._holder(origin, digest)
+        user = self._issuer.user(secret, digest)
+        if isinstance(user, str):
+            return Principal(origin, origin.source, digest, refusal=f"The JWT is refused: {user}.")
+        who = USER + user.subject
+        return Principal(
+            origin, user.name, digest, who, (), (), (), user.groups, user.claims, self._issuer_digest
         )
 
     def still_valid(self, caller: Principal) -> bool:
@@ -41,9 +69,21 @@ class Access:
             return Principal(origin, ADMIN, digest, ADMIN)
         if token is None:
             return Principal(origin, origin.source, digest)
+        if token.expires and token.expires <= now_us():
+            why = f"The token expired at {iso(token.expires)}. Ask the hub's operator for a new one."
+            return Principal(origin, origin.source, digest, refusal=why)
         scopes = [scope for scope in _SCOPES if getattr(token, scope)]
         return Principal(
-            origin, token.name, digest, token.id, scopes, token.inbounds, token.projects, token.groups
+            origin,
+            token.name,
+            digest,
+            token.id,
+            scopes,
+            token.inbounds,
+            token.projects,
+            token.groups,
+            rate=token.rpm,
+            member=token.member,
         )
 
     def refuse(self, caller: Principal, refusal: Refused) -> Refused:
@@ -74,6 +114,14 @@ class Access:
         distrust = caller.origin.distrust
         if caller.digest and not caller.id and (caller.refusal or not name):
             return Unauthorized(caller.refusal or f"{_UNKNOWN} Send none, or {_token_for(inbound)}.")
+        if caller.issuer:
+            allow = inbound.allow
+            if "*" in allow or caller.id in allow or caller.in_group(allow) or (inbound.public and not name):
+                return caller.owner
+            return Forbidden(
+                f"This agent's `allow` has neither {caller.id} nor any of that user's groups. "
+                f"Its operator can add one with `meshgate inbound update {inbound.id} --allow`."
+            )
         if "answer" in caller.scopes:
             return Forbidden(f"{_ONLY_ANSWERS}. To call this agent, {_token_for(inbound)}.")
         if name:
@@ -107,8 +155,15 @@ class Access:
         why = f"The caller is not trusted, because {caller.origin.distrust}. Send a token: {how}."
         raise self.refuse(caller, Unauthorized(why))
 
+    def member(self, caller: Principal, name: str) -> None:
+        """For joining the mesh under this name, or sending as it."""
+        if caller.member not in ("", name):
+            raise Forbidden(f"This token may use the mesh only as {caller.member!r}.")
+        if not caller.member and self.live.first(Token, "member", name):
+            raise Forbidden(f"The name {name!r} is tied to a token. Send that token, or choose another name.")
+
     def may_use_project(self, caller: Principal, project: str | None) -> bool:
-        if "answer" in caller.scopes:
+        if "answer" in caller.scopes or caller.issuer:  # it gains nothing from where it is
             return False
         if caller.is_admin or not caller.origin.distrust:
             return True

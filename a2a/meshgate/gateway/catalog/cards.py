@@ -1,16 +1,24 @@
 """An inbound's agent card (A2A §4.4, §8)."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
-from meshgate.gateway.catalog import credentials, inbounds
+from meshgate.gateway.access.principal import Origin
+from meshgate.gateway.catalog import inbounds, security
+from meshgate.settings import Settings
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import Inbound, Token
+from meshgate.storage.rows import Inbound
 from meshgate.wire import a2a, v03
+from meshgate.wire.files import FILES_EXTENSION, FILES_PATH
 from meshgate.wire.presets import DEFAULT_SKILL, Preset, Skill
 
-CARD_PATHS = ("/agent-card.json", "/.well-known/agent-card.json")
+CARD_PATHS = (
+    "/agent-card.json",
+    "/.well-known/agent-card.json",
+    "/.well-known/agent.json",
+)  # the last is 0.2's
 _ANYTHING = ["text/plain", "application/json", "*/*"]
 
 
@@ -30,34 +38,53 @@ def skills(inbound: Inbound, preset: Preset) -> list[a2a.Skill]:
 
 
 def card(live: Memory, inbound: Inbound, base_url: str) -> dict[str, Any]:
+    return card_for(live, Settings(), inbound, Origin("", "", "", False, False, base_url))
+
+
+def card_for(live: Memory, settings: Settings, inbound: Inbound, origin: Origin) -> dict[str, Any]:
+    """The card as a caller from `origin` gets it."""
     preset = inbounds.preset_of(live, inbound)
-    url, secured = base_url + inbound.path, _takes_tokens(live, inbound)
-    offers = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
-    trace = a2a.Extension(a2a.TRACE_EXTENSION, "Reports the agent's tool calls in status metadata.")
+    for_03 = "0.3" in preset.versions
     whole: dict[str, Any] = msgspec.to_builtins(
         a2a.AgentCard(
             inbound.name,
             description(inbound, preset),
             inbound.version or preset.version,
             [
-                a2a.Interface(url, binding, version)
-                for binding, version in offers
-                if version in preset.versions
+                one
+                for one in _interfaces(settings, inbound, origin.base_url)
+                if one.protocol_version in preset.versions
             ],
-            a2a.Capabilities(True, True, True, [trace] if inbound.trace else []),
-            {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}} if secured else {},
-            [{"schemes": {"bearer": {"list": []}}}] if secured else [],
-            preset.input_modes or _ANYTHING,
-            _ANYTHING,
-            skills(inbound, preset),
+            a2a.Capabilities(True, True, True, _extensions(settings, inbound, preset, origin.base_url)),
+            default_input_modes=preset.input_modes or _ANYTHING,
+            default_output_modes=_ANYTHING,
+            skills=skills(inbound, preset),
         )
     )
-    if "0.3" in preset.versions:
-        whole |= v03.card_fields(url, secured) | {"supportsAuthenticatedExtendedCard": True}
-    return whole
+    whole |= security.declared(live, settings, inbound, origin, for_03)
+    if for_03:
+        whole |= v03.card_fields(origin.base_url + inbound.path, False)
+        whole["supportsAuthenticatedExtendedCard"] = True
+    return whole | security.signatures(whole, settings, origin)
 
 
-def _takes_tokens(live: Memory, inbound: Inbound) -> bool:
-    """Clients send a token only where the card asks for one."""
-    for_clients = not inbound.public and any(inbound.id in token.inbounds for token in live.all(Token))
-    return for_clients or bool(credentials.name_in_force(inbound))
+def _interfaces(settings: Settings, inbound: Inbound, base_url: str) -> list[a2a.Interface]:
+    url = base_url + inbound.path
+    found = [a2a.Interface(url, "JSONRPC", "1.0"), a2a.Interface(url, "HTTP+JSON", "1.0")]
+    if settings.grpc_port:
+        host = urlsplit(base_url).hostname or ""
+        target = f"[{host}]:{settings.grpc_port}" if ":" in host else f"{host}:{settings.grpc_port}"
+        found.append(a2a.Interface(target, "GRPC", "1.0", tenant=inbound.id))
+    return [*found, a2a.Interface(url, "JSONRPC", "0.3")]
+
+
+def _extensions(settings: Settings, inbound: Inbound, preset: Preset, base_url: str) -> list[a2a.Extension]:
+    """The agent's own, then the hub's."""
+    uploads = {"url": base_url + FILES_PATH, "maxBytes": settings.max_file_bytes}
+    found = [
+        *preset.extensions,
+        a2a.Extension(FILES_EXTENSION, "Large files go by reference.", params=uploads),
+    ]
+    if inbound.trace:
+        found.append(a2a.Extension(a2a.TRACE_EXTENSION, "Reports the agent's tool calls in status metadata."))
+    return found

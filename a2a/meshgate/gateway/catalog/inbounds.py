@@ -19,6 +19,8 @@ from meshgate.wire.text import did_you_mean, quoted
 # The hub's own routes, and all below them. `/a2a` is its own too, but has inbounds below it.
 RESERVED = ("/.well-known", "/a2a/api", "/api", "/healthz", "/metrics", "/panel", "/readyz", "/static", "/v1")
 _PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,99}){1,8}")
+_MCP = "/mcp/"  # the hub's own too, unless an inbound had it first
+_ALLOWED = re.compile(r"\*|(user|group):[^\x00-\x1f\x7f]{1,255}")
 _DEFAULT = "default_inbound"
 
 
@@ -117,6 +119,15 @@ def _save(tx: Tx, before: Inbound, fields: dict[str, Any]) -> Inbound:
         raise Conflict(
             f"endpointPath: {inbound.path} would shadow {clash}. Choose another.", field="endpointPath"
         )
+    if inbound.path != before.path and f"{inbound.path}/".startswith(_MCP):
+        raise Conflict(
+            f"endpointPath: {inbound.path} would shadow /mcp. Choose another.", field="endpointPath"
+        )
+    for entry in inbound.allow:
+        if not _ALLOWED.fullmatch(entry):
+            raise BadRequest(
+                f"allow: write user:<sub>, group:<name> or *, not {quoted(entry)}.", field="allow"
+            )
     _check_preset(tx.live, inbound.preset)
     credentials.check_name(inbound.token_name, "authTokenEnv")
     if inbound.token_name != before.token_name:

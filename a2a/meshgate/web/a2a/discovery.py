@@ -1,15 +1,13 @@
 """What anyone may ask: cards, the list of agents, and whether the hub is up."""
 
-from datetime import UTC, datetime
-
 from flask import Blueprint, Response, request
 
 from meshgate.errors import NotFound, Unavailable
-from meshgate.gateway.catalog import cards, inbounds
+from meshgate.gateway.catalog import cards, inbounds, security
 from meshgate.storage.rows import Inbound
-from meshgate.web.context import access, caller, core, json
-
-CARD_SECONDS = 60
+from meshgate.web.a2a import card_answers
+from meshgate.web.access.door import RESOURCE_METADATA_PATH
+from meshgate.web.context import access, caller, core, json, origin
 
 blueprint = Blueprint("discovery", __name__)
 
@@ -28,6 +26,7 @@ def readyz() -> Response:
     return json({"ok": True})
 
 
+@blueprint.get("/.well-known/agent.json")
 @blueprint.get("/.well-known/agent-card.json")
 def default_card() -> Response:
     inbound = inbounds.default(core().store.live)
@@ -36,6 +35,7 @@ def default_card() -> Response:
     return _card(inbound)
 
 
+@blueprint.get("/<path:_>/.well-known/agent.json")
 @blueprint.get("/<path:_>/agent-card.json")
 def card(_: str) -> Response:
     inbound, rest = inbounds.route(core().store.live, request.path) or (None, "")
@@ -67,10 +67,25 @@ def agents() -> Response:
     return json({"agents": found})
 
 
+@blueprint.get(security.KEY_SET_PATH)
+def key_set() -> Response:
+    if not (path := core().settings.card_signing_key):
+        raise NotFound("This hub signs no cards. Its operator can set card_signing_key.")
+    return json({"keys": [security.signing_key(path).jwk]})
+
+
+@blueprint.get(f"{RESOURCE_METADATA_PATH}/<any(mcp, 'v1/mcp'):resource>")
+@blueprint.get(RESOURCE_METADATA_PATH)
+def resource_metadata(resource: str = "") -> Response:
+    """Tells a client where to sign in (RFC 9728)."""
+    if not (issuer := core().settings.oidc_issuer):
+        raise NotFound("This hub takes tokens from its operator, and has no oidc_issuer to sign in with.")
+    url = f"{origin().base_url}/{resource}".rstrip("/")
+    return json({"resource": url, "authorization_servers": [issuer], "bearer_methods_supported": ["header"]})
+
+
 def _card(inbound: Inbound) -> Response:
-    response = json(cards.card(core().store.live, inbound, caller().origin.base_url))
-    response.cache_control.max_age = CARD_SECONDS
-    response.last_modified = datetime.fromtimestamp(inbound.updated // 1_000_000, UTC)
-    response.add_etag()
-    response.make_conditional(request)
-    return response
+    asker = origin()
+    return card_answers.answer(
+        cards.card_for(core().store.live, core().settings, inbound, asker), inbound.id, asker
+    )

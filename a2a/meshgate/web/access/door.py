@@ -7,6 +7,8 @@ from meshgate.storage.rows import Inbound
 from meshgate.web.origins import Environ, Origins, bearer
 from meshgate.wire import traceparent
 
+RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
+
 
 class Door:
     """Reads what a request's headers say of its caller, and asks for admission."""
@@ -31,6 +33,13 @@ class Door:
             {name: environ[key] for name, key in self._forwarded.items() if key in environ},
             traceparent.checked(parent) if parent else "",
         )
+
+    def challenge(self, environ: Environ) -> str:
+        """The `WWW-Authenticate` for a 401 at an MCP endpoint. It leads to the issuer, if there is one."""
+        if not self._access.settings.oidc_issuer:
+            return "Bearer"
+        url = self._origins.of(environ).base_url + RESOURCE_METADATA_PATH + environ["PATH_INFO"].rstrip("/")
+        return f'Bearer resource_metadata="{url}"'
 
 
 def echoed_extensions(call: Call) -> list[tuple[str, str]]:

@@ -1,11 +1,19 @@
-"""The chunk that ends a streamed artifact holds all of it."""
+"""The shape of a streamed artifact, for clients that join chunks badly."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshgate.gateway.tasks.closing import MAX_BYTES, with_whole_artifacts
+from meshgate.gateway.tasks.closing import MAX_BYTES, reshaped, with_whole_artifacts
 from meshgate.gateway.tasks.event_log import decode
-from meshgate.wire.a2a import Artifact, ArtifactUpdate, Part, StreamResponse
+from meshgate.wire.a2a import (
+    Artifact,
+    ArtifactUpdate,
+    Message,
+    Part,
+    SendConfiguration,
+    SendMessageRequest,
+    StreamResponse,
+)
 from meshgate.wire.fold import Fold
 from meshgate.wire.json import encode
 
@@ -60,3 +68,32 @@ def test_a_large_artifact_is_not_held_or_sent_twice():
         middle = [chunk("x", [Part("a" * size)]) for size in sizes]
         events = [chunk("x", [Part("a")], append=False), *middle, chunk("x", [Part("")], last=True)]
         assert sent(events) == events
+
+
+def sent_to_caller_accepting(modes, events):
+    request = SendMessageRequest(Message("m", "ROLE_USER", []), SendConfiguration(modes))
+    stream = ([(seq, encode(event), False)] for seq, event in enumerate(events))
+    return {seq: decode(body) for items in reshaped(stream, "0.3", request) for seq, body, _ in items}
+
+
+def test_only_a_caller_that_accepts_nothing_but_json_gets_its_text_in_one_chunk():
+    events = [
+        chunk("x", [Part("Hel")], append=False),
+        chunk("x", [Part("lo")]),
+        chunk("x", [Part("")], last=True),
+    ]
+    assert sent_to_caller_accepting(["application/json"], events) == {
+        2: chunk("x", [Part("Hello")], False, True)
+    }
+    for modes in ([], ["text/plain", "application/json"]):
+        assert sent_to_caller_accepting(modes, events) == dict(enumerate(events))
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from("xy"), st.sampled_from(PARTS[1:]), st.booleans(), st.booleans())))
+def test_joined_text_resumes_exactly_after_any_id(steps):
+    events = [chunk(name, [part], append, last) for name, part, append, last in steps]
+    got = sent_to_caller_accepting(["application/json"], events)
+    for seen in got:
+        before = [event for seq, event in got.items() if seq <= seen]
+        assert folded(before + events[seen + 1 :]) == folded(events)

@@ -1,7 +1,6 @@
-"""Ends a streamed artifact with a chunk that holds all of it, in place of the empty one that is stored.
+"""Reshapes a stream's chunks for clients that do not join them as the specification says.
 
-Some clients, such as Google ADK's, take the chunk with `lastChunk` for the answer, and others put a line
-break between parts. A chunk without `append` replaces the artifact, so the rest lose nothing by it.
+What is stored does not change, and a client that does join them gets the same artifacts.
 """
 
 from collections.abc import Generator
@@ -10,21 +9,79 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from meshgate.gateway.tasks.event_log import decode
-from meshgate.wire.a2a import Artifact, ArtifactUpdate, Part, StreamResponse
+from meshgate.wire.a2a import Artifact, ArtifactUpdate, Part, SendMessageRequest, StreamResponse
 from meshgate.wire.fold import Fold
 from meshgate.wire.json import encode
 
-MAX_BYTES = 1 << 20  # held for one stream. An artifact that passes this ends as it is stored
+MAX_BYTES = 1 << 20  # held for one stream
 
-_Items = Generator[list[tuple[int, bytes, bool]], None, None]
+_Item = tuple[int, bytes, bool]
+_Items = Generator[list[_Item], None, None]
+
+
+def reshaped(stream: _Items, version: str, request: object) -> _Items:
+    """No whole artifact closes a 0.3 stream, since CrewAI and LiteLLM would add it to the chunks before."""
+    options = request.configuration if isinstance(request, SendMessageRequest) else None
+    modes = options.accepted_output_modes if options else []
+    if modes and all(mode.endswith("json") for mode in modes):
+        stream = with_unbroken_text(stream)
+    return with_whole_artifacts(stream) if version == "1.0" else stream
+
+
+def with_unbroken_text(stream: _Items) -> _Items:
+    """Sends each run of text chunks as one, under the id of its last.
+
+    A caller that accepts only JSON has no use for part of a text. CrewAI is one, and puts spaces
+    between chunks.
+    """
+    run = _TextRun()
+    with closing(stream):
+        for items in stream:
+            yield [ready for item in items for ready in run.outgoing(item)]
 
 
 def with_whole_artifacts(stream: _Items) -> _Items:
-    """The same events under the same ids. An artifact whose start this stream never gave is left as it is."""
+    """Makes the last chunk of an artifact hold all of it, unless this stream never gave its start.
+
+    Google ADK takes that chunk for the answer, and the gateway plugin puts line breaks between chunks.
+    """
     artifacts = _OpenArtifacts()
     with closing(stream):
         for items in stream:
             yield [(seq, artifacts.outgoing(body), last) for seq, body, last in items]
+
+
+def _plain_text(parts: list[Part]) -> str | None:
+    """The text of a chunk that has nothing else."""
+    text = parts[0].text if len(parts) == 1 else None
+    return text if text is not None and parts[0] == Part(text) else None
+
+
+class _TextRun:
+    __slots__ = ("_first", "_seq", "_text")
+
+    def __init__(self) -> None:
+        self._first: ArtifactUpdate | None = None
+        self._seq, self._text = 0, bytearray()
+
+    def outgoing(self, item: _Item) -> list[_Item]:
+        chunk = decode(item[1]).artifact_update
+        text = _plain_text(chunk.artifact.parts) if chunk else None
+        if chunk is None or text is None:
+            return [*self._flush(), item]
+        first = self._first
+        goes_on = first and chunk.append and chunk.artifact.artifact_id == first.artifact.artifact_id
+        ready = [] if goes_on else self._flush()
+        self._first, self._seq = replace(self._first or chunk, last_chunk=chunk.last_chunk), item[0]
+        self._text += text.encode()
+        return ready + self._flush() if chunk.last_chunk or len(self._text) > MAX_BYTES else ready
+
+    def _flush(self) -> list[_Item]:
+        if not (chunk := self._first):
+            return []
+        chunk.artifact.parts = [Part(self._text.decode())]
+        self._first, self._text = None, bytearray()
+        return [(self._seq, encode(StreamResponse(artifact_update=chunk)), False)]
 
 
 class _Chunks:
@@ -38,7 +95,7 @@ class _Chunks:
 
     def add(self, parts: list[Part], event_size: int) -> int:
         """Returns how many bytes more it holds."""
-        if len(parts) == 1 and (text := parts[0].text) is not None and parts[0] == Part(text):
+        if (text := _plain_text(parts)) is not None:
             if not (self.later and isinstance(run := self.later[-1], bytearray)):
                 self.later.append(run := bytearray())
             run += text.encode()

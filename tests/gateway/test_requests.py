@@ -250,6 +250,18 @@ def test_a_body_may_fill_the_limit_and_no_more(caller):
     assert caller.list(historyLength=0)["totalSize"] == 1
 
 
+def test_json_that_would_hold_the_hub_up_is_refused_and_text_like_it_is_not(caller):
+    def with_metadata(value):
+        return body_for(caller, metadata={"a": "@"}).replace(b'"@"', value)
+
+    arrays = b"[%b[]]" % (b"[]," * 2_000_000)
+    for value, said in [(arrays, "400,000 values"), (b"[%b0]" % ((b"9" * 401 + b",") * 1000), "400 digits")]:
+        response = post(caller, with_metadata(value))
+        assert (response.status_code, said in response.text) == (413, True)
+    assert text(answer(post(caller, with_metadata(b'"%b"' % arrays)))["task"]) == "hi"
+    assert caller.list(historyLength=0)["totalSize"] == 1
+
+
 def test_a_chunked_body_is_read(caller):
     body = body_for(caller)
     assert text(answer(post(caller, iter([body[:9], body[9:]])))["task"]) == "hi"
@@ -271,7 +283,7 @@ def test_json_may_be_64_levels_deep_and_no_more(caller, opening, closing):
 
     task = answer(post(caller, nested(64)))["task"]
     assert text(task) == "hi"
-    for depth in (65, 900, 1_000_000):
+    for depth in (65, 900, 150_000):
         with refused("INVALID_REQUEST"):
             answer(post(caller, nested(depth)))
     assert caller.list()["totalSize"] == 1

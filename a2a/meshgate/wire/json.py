@@ -1,12 +1,17 @@
-"""JSON from strangers, decoded with a bound on its depth."""
+"""JSON from strangers, decoded with a bound on its depth and on what it costs to decode."""
 
+import gc
 from typing import Any
 
 import msgspec
 
-from meshgate.errors import InvalidRequest, ParseError
+from meshgate.errors import InvalidRequest, ParseError, TooLarge
 
 MAX_DEPTH = 64
+MAX_MARKS = 400_000  # of [ { , and : outside strings, which is about one for each value and each key
+MAX_DIGITS = 400
+
+_MARKS_AND_DIGITS = bytes.maketrans(b"[{:123456789", b",,,000000000")
 
 encode = msgspec.json.Encoder().encode
 
@@ -24,17 +29,29 @@ def decode(body: bytes) -> Any:
 
 
 def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
-    level = [value] if type(value) in (dict, list) else []
+    level = [value]
     for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):  # all that these lists and dicts hold, at the speed of C
             return False
-    return True
+    return not {dict, list}.isdisjoint(map(type, level))
+
+
+def check_cost(body: bytes) -> None:
+    """Refuses JSON that would hold an event loop for long, without decoding it. Long text is cheap."""
+    if len(body) <= MAX_MARKS or not _excess(body):
+        return
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    most = 2 * MAX_MARKS + 4  # with more quotes than this, the marks between the strings are too many
+    if excess := _excess(b"".join(body.split(b'"', most)[::2])):
+        raise TooLarge(f"The JSON has {excess}. Send such data as text or as a file.")
+
+
+def _excess(text: bytes) -> str:
+    shape = text.translate(_MARKS_AND_DIGITS)
+    if shape.count(b",") > MAX_MARKS:
+        return f"more than {MAX_MARKS:,} values and keys"
+    return f"a number of more than {MAX_DIGITS} digits" if b"0" * (MAX_DIGITS + 1) in shape else ""
 
 
 def _too_deep() -> InvalidRequest:

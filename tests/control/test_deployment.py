@@ -78,6 +78,11 @@ def test_cards_give_the_public_address_with_the_prefix_once(site):
     assert urls == {"https://hub.example.com/agents/a2a/echo"}
 
 
+def test_the_root_of_the_host_has_a_card_that_leads_to_the_prefix(site):
+    card = requests.get(site.url.removesuffix("/agents") + "/.well-known/agent-card.json")
+    assert card.json()["supportedInterfaces"][0]["url"].startswith(f"{site.url}/a2a/")
+
+
 def test_callers_of_the_public_name_need_a_token(site):
     body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("x" * 2**21)}}
     token = site.hub.act("token.create", name="outside", inbounds=["echo"])["token"]
@@ -112,6 +117,7 @@ def command_of(unit, agents):
     parser = configparser.ConfigParser(interpolation=None)
     parser.read(DEPLOY / unit)
     assert parser["Service"]["KillMode"] == "mixed"  # so the tests signal the main process alone
+    assert parser["Service"]["OOMPolicy"] == "continue"
     _, *words = shlex.split(parser["Service"]["ExecStart"].replace("/opt/meshgate/agents.py", str(agents)))
     return [*MESHGATE, *words]
 

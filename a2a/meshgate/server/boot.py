@@ -13,7 +13,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gunicorn.arbiter import Arbiter
-from gunicorn.http import wsgi
 from gunicorn.workers.base import Worker
 
 from meshgate import settings
@@ -60,12 +59,15 @@ def _start(worker: Any) -> Any:
     import gevent
 
     from meshgate import hub
+    from meshgate.server.http import slow_peers
     from meshgate.web.app import create_app
 
     with _Heartbeat(worker):
         core = hub.build(home, chosen)
-        app, inbounds = create_app(core)
+        app, inbounds = create_app(core, partial(supervision.is_stopping, home, worker.ppid))
         hub.start(core)
+    if not getattr(worker, "uses_own_loop", False):
+        app.wsgi_app = slow_peers.guarded(app.wsgi_app)  # type: ignore[method-assign, assignment]
     url = _local_url(worker)
     home.announce(url, worker.ppid)
     fresh = bool(chosen.agents) and supervision.start(home, worker.ppid)
@@ -91,12 +93,6 @@ def _set_up_process(worker: Any, chosen: settings.Settings) -> None:
     # The hub itself decides whom to believe, by trusted_proxies. gunicorn is to believe no header at all.
     worker.cfg.set("secure_scheme_headers", {})
     worker.cfg.set("forwarder_headers", "")
-    worker.cfg.set("forwarded_allow_ips", "*")  # then this only spares it parsing each address
-    # It reads some twenty settings for each request, each through `__getattr__`.
-    vars(worker.cfg).update({name: setting.get() for name, setting in worker.cfg.settings.items()})
-    # And it builds the constant part of the environ anew, which takes the lock of `logging`.
-    constant = wsgi.base_environ(worker.cfg)
-    wsgi.base_environ = lambda cfg: dict(constant)
     gc.set_threshold(20_000, 20, 20)
     if not chosen.on_postgres:  # Peewee loads every driver that it finds, and this one costs 20 MB
         sys.modules["psycopg"] = None  # type: ignore[assignment]
@@ -147,8 +143,6 @@ def _open(
         if any((one.hub or not fresh) and one.slots.keys() >= set(agents) for one in live.all(WorkerRow)):
             break
         time.sleep(0.005)
-    unwrapped = getattr(getattr(worker, "wsgi", None), "wsgi_app", None) is inbounds
-    inbounds.direct = unwrapped and not worker.log.access_log_enabled
     inbounds.opened.set()
     if worker.age == 1:
         print(banner(core, url, agents), flush=True)

@@ -15,13 +15,17 @@ _ORPHAN_SECONDS = 2.0  # a hub whose master was killed exits within a second
 
 
 def gunicorn_setup(config: Any, settings: Settings) -> None:
-    if config.worker_class.__name__ != "GeventWorker":
+    if config.worker_class.__name__ not in ("HttptoolsWorker", "GeventWorker"):
         raise SetupError(
             f"The hub needs gunicorn's gevent worker class, not {config.worker_class_str}. {HOW}"
         )
-    if config.workers > 1 and not settings.redis_url:
+    worker_count(config.workers, settings)
+
+
+def worker_count(workers: int, settings: Settings) -> None:
+    if workers > 1 and not settings.redis_url:
         raise SetupError(
-            f"gunicorn was asked for {config.workers} workers, and one hub process holds the home. "
+            f"gunicorn was asked for {workers} workers, and one hub process holds the home. "
             f"Use -w 1. {_SEVERAL}"
         )
 

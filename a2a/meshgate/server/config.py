@@ -18,7 +18,7 @@ __all__ = ["bind", "control_socket_disable", "loglevel", "on_exit", "on_starting
 _FROM_SETTINGS = "meshgate:0"  # stands for `host` and `port`, unless gunicorn's own --bind replaces it
 
 wsgi_app = "meshgate.wsgi:app"
-worker_class = "gevent"
+worker_class = "meshgate.server.http.worker.HttptoolsWorker"
 bind = _FROM_SETTINGS
 loglevel = "warning"
 control_socket_disable = True
@@ -48,10 +48,15 @@ def _after_draining(arbiter: Any, home: Home, stop: Any) -> Any:
     """The hub stays up until its worker has finished, so that it can store the results."""
 
     def impatient() -> bool:
-        return bool({signal.SIGINT, signal.SIGQUIT} & set(arbiter.wait_for_signals(0.02)))
+        heard = arbiter.wait_for_signals(0.02)
+        if signal.SIGCHLD in heard and {signal.SIGINT, signal.SIGQUIT}.isdisjoint(heard):
+            arbiter.reap_workers()
+            arbiter.manage_workers()  # a hub process that dies meanwhile is replaced
+        return not {signal.SIGINT, signal.SIGQUIT}.isdisjoint(heard)
 
     def handle() -> None:
-        supervision.end(home, arbiter.pid, signal.SIGTERM, impatient)
+        with supervision.stopping(home, arbiter.pid):
+            supervision.end(home, arbiter.pid, signal.SIGTERM, impatient)
         stop()
 
     return handle

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meshgate import locks
@@ -54,6 +54,28 @@ def end(home: Home, master: int, how: int, impatient: Callable[[], bool] | None 
         time.sleep(0.01)
     with suppress(OSError):
         path.unlink()
+
+
+@contextmanager
+def stopping(home: Home, master: int) -> Iterator[None]:
+    """Meanwhile `is_stopping` is true in this master's hub processes."""
+    path, lock = _stopping_file(home, master), None
+    with suppress(OSError):  # a full disk must not keep the hub from stopping
+        lock = locks.acquire(path, wait=1)
+    try:
+        yield
+    finally:
+        if lock is not None:
+            path.unlink(missing_ok=True)
+            os.close(lock)
+
+
+def is_stopping(home: Home, master: int) -> bool:
+    return locks.is_held(_stopping_file(home, master))
+
+
+def _stopping_file(home: Home, master: int) -> Path:
+    return home.worker_lock(f"stopping-{master}")
 
 
 def _lines(path: Path) -> list[str]:

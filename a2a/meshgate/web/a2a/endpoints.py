@@ -19,7 +19,8 @@ from meshgate.gateway.operations import Item, Stream
 from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
 from meshgate.web.a2a.bindings import Binding, HttpJson, JsonRpc
-from meshgate.web.origins import Environ, Origins, bearer
+from meshgate.web.access.door import Door, echoed_extensions
+from meshgate.web.origins import Environ, Origins
 from meshgate.wire import a2a, protojson
 from meshgate.wire.text import new_id
 
@@ -37,7 +38,7 @@ log = logging.getLogger("meshgate")
 def refusal_headers(error: Refused) -> Headers:
     match error:
         case Unauthorized():
-            return [("WWW-Authenticate", "Bearer")]
+            return [("WWW-Authenticate", getattr(error, "challenge", "Bearer"))]
         case RateLimited():
             return [("Retry-After", str(error.retry_after))]
         case Unavailable():
@@ -66,7 +67,7 @@ def server_sent(binding: Binding, first: list[Item], stream: Stream) -> Iterator
 
 class Endpoints:
     def __init__(self, core: Core, origins: Origins) -> None:
-        self._core, self._origins, self._max_body = core, origins, core.settings.max_body_bytes
+        self._core, self._door, self._max_body = core, Door(core, origins), core.settings.max_body_bytes
 
     def serve(
         self, inbound: Inbound, path: str, environ: Environ
@@ -75,9 +76,7 @@ class Endpoints:
         status, headers = "200 OK", []
         try:
             call, request = self._admit(inbound, path, binding)
-            if call.trace:
-                name = "A2A-Extensions" if binding.version == "1.0" else "X-A2A-Extensions"
-                headers.append((name, a2a.TRACE_EXTENSION))
+            headers += echoed_extensions(call)
             result = self._core.gateway.operations.perform(binding.operation.name, call, request)
             if binding.operation.streams:
                 return status, STREAM_HEADERS + headers, server_sent(binding, next(result), result)
@@ -94,18 +93,11 @@ class Endpoints:
 
     def _admit(self, inbound: Inbound, path: str, binding: Binding) -> tuple[Call, a2a.Proto]:
         """Checks size, rate, token, version and shape, in that order."""
-        environ, core = binding.environ, self._core
+        environ = binding.environ
         bodies.check_size(environ, self._max_body)
-        caller = core.access.identify(self._origins.of(environ), bearer(environ))
-        call = core.admission.admit(caller, inbound)
+        call = self._door.admit(environ, inbound)
         params = binding.read(path, self._max_body)
-        trace = inbound.trace and a2a.TRACE_EXTENSION in _extensions(environ)
-        if trace or binding.version != call.version or "HTTP_LAST_EVENT_ID" in environ:
-            last_event = environ.get("HTTP_LAST_EVENT_ID", "")
-            call = call._replace(version=binding.version, trace=trace, last_event_id=last_event)
+        last_event_id = environ.get("HTTP_LAST_EVENT_ID", "")
+        if binding.version != call.version or last_event_id:
+            call = call._replace(version=binding.version, last_event_id=last_event_id)
         return call, protojson.parse(params, binding.operation.request)
-
-
-def _extensions(environ: Environ) -> list[str]:
-    asked = environ.get("HTTP_A2A_EXTENSIONS") or environ.get("HTTP_X_A2A_EXTENSIONS", "")
-    return [uri.strip() for uri in asked.split(",")]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from meshgate.agents.results import Artifact as Artifact
     from meshgate.agents.results import Reply as Reply
     from meshgate.agents.turn import Turn as Turn
+    from meshgate.agents.typed.skills import Agent as Agent
     from meshgate.client.a2a.remote import RemoteAgent as RemoteAgent
     from meshgate.client.a2a.result import Result as Result
     from meshgate.client.files import File as File
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from meshgate.errors import TaskFailed as TaskFailed
 
 _HOMES = {
+    "Agent": "agents.typed.skills",
     "Artifact": "agents.results",
     "AuthRequired": "errors",
     "Failed": "errors",

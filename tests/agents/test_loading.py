@@ -16,6 +16,7 @@ from meshgate.testing import run
 from tests.support.hubs import MESHGATE, clean_env
 
 HEAD = "from meshgate import agent\n"
+SKILLED = "from meshgate import Agent\nshop = Agent('orders')\n@shop.skill\ndef find(number: int): ...\n"
 
 
 def one(name):
@@ -70,6 +71,7 @@ def test_one_function_or_any_callable_makes_several_agents():
         ({"skills": "chat"}, "Expected `array`"),
         ({"skills": [{"name": "a"}]}, "`id`"),
         ({"skills": ["a", "a"]}, "id of its own"),
+        ({"skills": [{"id": "a", "input_schema": {"type": "string"}}]}, '"type": "object"'),
         ({"input_modes": ["text"]}, "media types"),
         ({"versions": ["2.0"]}, '"1.0", "0.3"'),
         ({"versions": []}, '"1.0", "0.3"'),
@@ -110,8 +112,8 @@ def test_the_options_reach_the_preset():
 def test_bad_uses_are_named():
     with pytest.raises(SetupError, match="by keyword"):
         agent("shout")
-    with pytest.raises(SetupError, match="one argument"):
-        agent(lambda: "hi")
+    with pytest.raises(SetupError, match=r"the parameter 'one'.*no annotation"):
+        agent(lambda one, two: "hi")
     with pytest.raises(SetupError, match="not an agent"):
         run(lambda turn: "hi")
 
@@ -138,6 +140,8 @@ def write(folder, files):
         ({"my agents.v2.py": HEAD + one("x")}, ["my agents.v2.py"], ["x"]),
         ({"a.py": HEAD + "for n in 'xy': agent(name=n)(lambda turn: 'hi')"}, ["a.py"], ["x", "y"]),
         ({"a.py": "import meshgate\nmeshgate.command_agent(['cat'])"}, ["a.py"], ["cat"]),
+        ({"a.py": HEAD + SKILLED + one("x")}, ["a.py"], ["orders", "x"]),
+        ({"a.py": HEAD + SKILLED + one("x")}, ["a.py:orders"], ["orders"]),
     ],
 )
 def test_agents_are_found(tmp_path, files, sources, names):
@@ -160,6 +164,8 @@ def test_agents_are_found(tmp_path, files, sources, names):
         ({"a.py": "\ndef f(:"}, "a.py", ["a.py, line 2: SyntaxError"]),
         ({"a.py": "import nowhere"}, "a", ["a.py, line 1", "'nowhere'", "Install it"]),
         ({"a.py": "import b", "b.py": "\n\n1 / 0"}, "a.py", ["b.py, line 3: ZeroDivisionError"]),
+        ({"a.py": "import meshgate\nmeshgate.Agent('bare')"}, "a.py", ["'bare'", "a.py:2", "has no skill"]),
+        ({"a.py": HEAD + "@agent\ndef f(x: int, y): ..."}, "a.py", ["a.py, line 2", "parameter 'y'"]),
         ({"a.py": "raise SystemExit(0)"}, "a.py", ["a.py, line 1", "__main__"]),
         ({"a.py": HEAD + "@agent(timeot=1)\ndef f(turn): ..."}, "a.py", ["a.py, line 2", "'timeout'"]),
     ],

@@ -9,8 +9,10 @@ from types import FrameType
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 from meshgate.agents.options import preset_from
+from meshgate.agents.typed.calls import by_skill, typed
+from meshgate.agents.typed.signatures import TypedSignature, read_signature
 from meshgate.errors import SetupError
-from meshgate.wire.presets import Preset, Skill
+from meshgate.wire.presets import DEFAULT_SKILL, Preset, Skill
 from meshgate.wire.text import quoted
 
 Function = Callable[..., Any]
@@ -44,11 +46,6 @@ class Options(CommonOptions, total=False):
     skills: Sequence[str | Mapping[str, Any] | Skill]
 
 
-class Definition(NamedTuple):
-    preset: Preset
-    place: str  # file and line
-
-
 class LoadedAgent(NamedTuple):
     """An agent as a worker runs it: `function(turn)` answers, whatever its author's signature."""
 
@@ -59,12 +56,34 @@ class LoadedAgent(NamedTuple):
 Agent = LoadedAgent
 
 
+class Definition(NamedTuple):
+    """What `@agent` or `Agent` has made."""
+
+    preset: Preset
+    place: str  # file and line
+    answer: Function | None  # takes the turn; None for an `Agent` that has no skill yet
+
+    def loaded(self) -> LoadedAgent:
+        if not self.answer:
+            name = quoted(self.preset.name)
+            raise SetupError(
+                f"The agent {name}, at {self.place}, has no skill. Put @<the agent>.skill above a function."
+            )
+        return LoadedAgent(self.answer, self.preset)
+
+
+class HasDefinition:
+    """An agent that is an object, and not a marked function."""
+
+    definition: Definition
+
+
 @overload
 def agent(function: F, /, **options: Unpack[Options]) -> F: ...
 @overload
 def agent(**options: Unpack[Options]) -> Callable[[F], F]: ...
 def agent(function: F | None = None, /, **options: Unpack[Options]) -> F | Callable[[F], F]:
-    """Makes an agent of a function that takes a `Turn`. Use it bare, or with options.
+    """Makes an agent of a function that takes a `Turn`, or typed arguments. Use it bare, or with options.
 
     The name defaults to the function's, and the description to its docstring.
     """
@@ -74,6 +93,8 @@ def agent(function: F | None = None, /, **options: Unpack[Options]) -> F | Calla
 
 
 def definition_of(value: object) -> Definition | None:
+    if issubclass(type(value), HasDefinition):  # isinstance would wake any lazy proxy in a user's module
+        return cast(HasDefinition, value).definition
     return vars(value).get(_MARK) if type(value) is type(agent) else None
 
 
@@ -92,7 +113,7 @@ def by_name(functions: Iterable[Function]) -> dict[str, LoadedAgent]:
                 f"Two agents are named {quoted(name)}: at {first.place} and at {definition.place}. "
                 'Rename one, or give it @agent(name="...").'
             )
-        agents.setdefault(name, LoadedAgent(function, definition.preset))
+        agents.setdefault(name, definition.loaded())
     return agents
 
 
@@ -101,38 +122,50 @@ def name_from(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text.rpartition("/")[2]).lstrip("._-")[:32]
 
 
-def _define(function: F, options: Options) -> F:
-    _check_function(function)
-    defaults = {"name": getattr(function, "__name__", ""), "description": inspect.getdoc(function) or ""}
-    preset = preset_from(defaults | dict(options))
-    if not inspect.isfunction(function) or definition_of(function):
-        function = _wrapped(function)
-    caller = _caller()
-    setattr(function, _MARK, Definition(preset, f"{caller.f_code.co_filename}:{caller.f_lineno}"))
+def typed_skill(function: Function, signature: TypedSignature, preset: Preset, skill: Skill) -> Function:
+    """Gives the skill its schemas, and returns what answers it."""
+    skill.input_schema, skill.output_schema = signature.input_schema, signature.output_schema
+    return typed(function, signature, preset.media_type(skill.id, "output"))
+
+
+def registered(made: object) -> str:
+    """Notes an agent in the module whose top level is making it. Returns the file and line."""
+    caller = calling_frame()
     if caller.f_code.co_name == "<module>":
-        caller.f_globals.setdefault(DEFINED, []).append(function)
-    return function
+        caller.f_globals.setdefault(DEFINED, []).append(made)
+    return f"{caller.f_code.co_filename}:{caller.f_lineno}"
 
 
-def _wrapped(function: F) -> F:
-    """A function to carry the mark, for a callable that cannot, or that already has one."""
-    return cast(F, functools.wraps(function)(lambda turn: function(turn)))
-
-
-def _caller() -> FrameType:
+def calling_frame() -> FrameType:
+    """That of the user's code."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("meshgate.agents."):
         frame = frame.f_back
     return frame
 
 
-def _check_function(function: object) -> None:
+def _define(function: F, options: Options) -> F:
     if not callable(function):
         raise SetupError(
             f'@agent takes its options by keyword, as in @agent(name="..."), not {function!r:.80}.'
         )
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except (TypeError, ValueError):
-        name = getattr(function, "__name__", "answer")
-        raise SetupError(f"An agent takes one argument, the turn. Write: def {name}(turn): ...") from None
+    signature = read_signature(function, calling_frame().f_locals)
+    own_name = getattr(function, "__name__", "")
+    preset = preset_from({"name": own_name, "description": inspect.getdoc(function) or ""} | dict(options))
+    answer: Function = function
+    if signature:
+        if not preset.skills and signature.input_schema is not None:
+            preset.skills = [Skill(own_name if own_name.isidentifier() else preset.name)]
+        elif not preset.skills and signature.output_schema is not None:
+            preset.skills = [Skill(DEFAULT_SKILL)]
+        answerers = {one.id: typed_skill(function, signature, preset, one) for one in preset.skills}
+        answer = by_skill(preset, answerers) if answerers else typed(function, signature, "")
+    if not inspect.isfunction(function) or definition_of(function):
+        function = _wrapped(function)
+    setattr(function, _MARK, Definition(preset, registered(function), answer))
+    return function
+
+
+def _wrapped(function: F) -> F:
+    """A function to carry the mark, for a callable that cannot, or that already has one."""
+    return cast(F, functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs)))

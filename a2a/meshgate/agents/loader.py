@@ -47,9 +47,7 @@ def _find(source: str, folders: list[Path]) -> list[Function]:
     values = [*vars(module).values(), *vars(module).get(DEFINED, ())]
     found = [value for value in values if definition_of(value)]
     if not found:
-        raise SetupError(
-            f"{where} has no agent. Put @agent, from meshgate, above a function that takes a turn."
-        )
+        raise SetupError(f"{where} has no agent. Put @agent, from meshgate, above a function.")
     if not name:
         return found
     if definition_of(vars(module).get(name)):
@@ -58,7 +56,7 @@ def _find(source: str, folders: list[Path]) -> list[Function]:
     if name not in agents:
         hint = did_you_mean(name, agents) or f" It has: {', '.join(agents)}."
         raise SetupError(f"{where} has no agent {quoted(name)}.{hint}")
-    return [agents[name].function]
+    return [one for one in found if (made := definition_of(one)) and made.preset.name == name]
 
 
 def _import(where: str, folders: list[Path]) -> ModuleType:

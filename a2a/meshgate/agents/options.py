@@ -46,7 +46,10 @@ def _skill(skill: object) -> object:
     if isinstance(skill, str):
         return {"id": skill}
     if isinstance(skill, Mapping):
-        return {str(key).replace("_modes", "Modes"): value for key, value in skill.items()}
+        return {
+            re.sub("_[ms]", lambda found: found[0][1].upper(), str(key)): value
+            for key, value in skill.items()
+        }
     return skill
 
 
@@ -62,6 +65,13 @@ def _check(preset: Preset) -> None:
         raise SetupError(str(error)) from None
     ids = [skill.id for skill in preset.skills]
     _require(all(ids) and len(set(ids)) == len(ids), "each of skills needs an id of its own")
+    _require(
+        all(
+            skill.input_schema is None or skill.input_schema.get("type") == "object"
+            for skill in preset.skills
+        ),
+        'a skill\'s input_schema must say "type": "object"',
+    )
     _require(preset.retries >= 0, "retries must be 0 or more")
     _require(preset.concurrency >= 1, "concurrency must be 1 or more")
     _require(

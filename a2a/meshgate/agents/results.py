@@ -43,6 +43,15 @@ class Reply:
         return f"Reply({', '.join(map(repr, self.parts))})"
 
 
+class DataPart:
+    """Any JSON value as a data part, even a number or a string. A typed skill's results become these."""
+
+    __slots__ = ("media_type", "value")
+
+    def __init__(self, value: object, media_type: str = "") -> None:
+        self.value, self.media_type = value, media_type
+
+
 class Unsendable(Failed):
     def __init__(self, what: str, cure: str = _ALLOWED) -> None:
         super().__init__(f"The agent gave {what}, which cannot be sent. {cure}")
@@ -64,6 +73,8 @@ def to_part(value: object, limit: int) -> Part:
         return _file_part(value, limit)
     if isinstance(value, dict | list) or _is_record(value):
         return Part(data=to_json(value))
+    if isinstance(value, DataPart):
+        return Part(data=to_json(value.value), media_type=value.media_type)
     raise Unsendable(f"a value of type {type(value).__name__}")
 
 

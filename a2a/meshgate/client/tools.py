@@ -80,20 +80,41 @@ class _SkillCall(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     data: Any = None
 
 
+class _TypedCall(msgspec.Struct, rename="camel"):
+    task_id: Id = ""
+    task_answer: str = ""
+
+
+def request_for(spec: ToolSpec, arguments: Mapping[str, Any]) -> ToolRequest:
+    """What a call of a skill's tool sends. The arguments of a typed skill are for that skill to check."""
+    if not spec.input_type:
+        wanted = checked(arguments, _SkillCall)
+        return ToolRequest(
+            wanted.prompt, wanted.task_id, [] if wanted.data is None else [Part(data=wanted.data)]
+        )
+    own = dict(arguments)
+    ours = checked({name: own.pop(spec.added(name), None) for name in ("taskId", "taskAnswer")}, _TypedCall)
+    if ours.task_answer and not ours.task_id:
+        raise BadRequest(f"{spec.added('taskAnswer')} needs {spec.added('taskId')}, the task that asked.")
+    parts = [Part(data=own, media_type=spec.input_type)] if own or not ours.task_answer else []
+    return ToolRequest(ours.task_answer, ours.task_id, parts)
+
+
 def remote_tool(spec: ToolSpec, call: Callable[[str, ToolRequest], ToolResult]) -> Tool:
     """A tool that returns `ToolText`. `call` takes the tool's name and the request to the hub.
 
-    From Python it also takes `task_id`, `data`, and `files`. Files are `File` or `Path` objects and never
-    strings, so that nothing a model writes can name one.
+    From Python it also takes `task_id`, `files`, and with a prompt `data`. Files are `File` or `Path` objects
+    and never strings, so that nothing a model writes can name one.
     """
 
     def run(arguments: dict[str, Any]) -> ToolText:
-        given = {"taskId" if name == "task_id" else name: value for name, value in arguments.items()}
-        parts = _file_parts(given.pop("files", None) or ())
-        wanted = checked(given, _SkillCall)
-        if wanted.data is not None:
-            parts.append(Part(data=wanted.data))
-        return ToolText.of(call(spec.name, ToolRequest(wanted.prompt, wanted.task_id, parts)))
+        given, own = dict(arguments), spec.parameters.get("properties", {})
+        if "task_id" in given and "task_id" not in own:
+            given[spec.added("taskId")] = given.pop("task_id")
+        files = [] if "files" in own else _file_parts(given.pop("files", None) or ())
+        request = request_for(spec, given)
+        request.parts = files + request.parts
+        return ToolText.of(call(spec.name, request))
 
     return Tool(spec.name, spec.description, spec.parameters, run)
 

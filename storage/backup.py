@@ -16,15 +16,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from meshgate.errors import SetupError
-from meshgate.home import Home
+from meshgate.home import Home, sync
 from meshgate.settings import Settings
 from meshgate.storage.backends import lines
-from meshgate.storage.backends.base import Backend, open_backend
+from meshgate.storage.backends.base import Backend, open_backend, path_of, watermark_of
 from meshgate.storage.backends.connection import Connection
+from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.changes import Change, Commit
 from meshgate.storage.migrations.sql import every_row, stored_tables
 from meshgate.storage.rows import Hook, HubRow, Outbound, Presence, Secret, Setting, Task, Token, Worker
-from meshgate.storage.rows.hubs import SIGN_IN_PREFIX
+from meshgate.storage.rows.hubs import POSITION, SIGN_IN_PREFIX
 from meshgate.storage.tables import TABLES, Row
 from meshgate.wire import states
 
@@ -76,6 +77,8 @@ def _kept(db: Connection, row: Row) -> Iterable[Row]:
             return []
         case Setting() if row.name.startswith(SIGN_IN_PREFIX):  # it may have been signed out since
             return []
+        case Setting() if row.name == POSITION:
+            return []
         case Secret(hashed=False):
             users = db.columns(Outbound, "id", token_name=row.name)
             return [Setting(_LEFT_OUT, f"the token of the outbound {one}") for (one,) in users]
@@ -116,6 +119,7 @@ def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool
                     "or restore into another --home or --storage. Nothing was changed."
                 )
     if settings.on_postgres:
+        watermark_of(home, settings).path.unlink(missing_ok=True)
         with closing(open_backend(home, settings)) as backend:
             _commit(backend, [Change(table.name, purge={}) for table in TABLES.values()], done.count(dump))
     elif (replaced := _restore_files(home, settings, done.count(dump))) and not over_data:
@@ -132,13 +136,18 @@ def _has_data(db: Connection) -> bool:
 
 def _restore_files(home: Home, settings: Settings, contents: Iterable[Change]) -> Path | None:
     """Builds a new store beside the old one, which need not open, and then swaps them."""
-    with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as folder:
+    store, watermark = path_of(home, settings), watermark_of(home, settings)
+    with (
+        closing(LocalGuard(store, watermark)),
+        tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as folder,
+    ):
         with closing(open_backend(Home(folder), settings)) as backend:
             for change in contents:
                 _commit(backend, [change])
-        (built,) = Path(folder).iterdir()
-        replaced = _move_aside(home.path / built.name)
-        built.rename(home.path / built.name)
+        replaced = _move_aside(store)
+        Path(folder, store.name).rename(store)
+        sync(home.path)
+        watermark.path.unlink(missing_ok=True)
     return replaced
 
 

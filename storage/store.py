@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 import gevent
 import msgspec
 from gevent.event import AsyncResult, Event
+from gevent.lock import Semaphore
 
 from meshgate.errors import Refused, Unavailable
 from meshgate.storage.backends.base import Backend, FellBehind
@@ -28,8 +30,21 @@ Needs = Sequence[Need]
 
 MAX_BATCH_WEIGHT = 400  # with more, busy clients and the hub take turns, where they could work side by side
 RETRY_SECONDS = 0.25
+STALL_SECONDS = 0.5
+SEARCHES_AT_ONCE = 2
+MAX_SEARCHES = 100  # with those that wait
 
 log = logging.getLogger("meshgate")
+
+
+class Damaged(Unavailable):
+    """The request needed stored data that is broken."""
+
+    status = 500
+
+
+def damage_report(damage: str) -> str:
+    return f"The store is damaged ({damage}). Stop the hub, and run `meshgate restore --replace BACKUP`."
 
 
 class Job(msgspec.Struct):
@@ -50,6 +65,10 @@ class Store:
         self.bus = bus
         self.live = Memory()
         self.fault = ""  # why the last write failed, if it did
+        self.damage = ""  # what was found broken in the stored data, if anything
+        self._busy_since = math.inf  # when the writer began its batch
+        self._searches = Semaphore(SEARCHES_AT_ONCE)
+        self._searching = 0  # with those that wait
         self._on_lost = on_lost
         self._jobs: deque[Job] = deque()
         self._wake = Event()
@@ -62,6 +81,11 @@ class Store:
         backend.rollback()
         self._writer = gevent.spawn(self._run)
         bus.listen(self._wake.set)
+
+    @property
+    def stalled(self) -> bool:
+        """Writes fail or hang just now, so time that passes is not the fault of a worker or a turn."""
+        return bool(self.fault) or time.monotonic() - self._busy_since > STALL_SECONDS
 
     def listen(self, kind: type[N], listener: Callable[[N], object]) -> None:
         """The one listener for this kind hears the notices of every hub. It must not block."""
@@ -106,12 +130,25 @@ class Store:
         try:
             return self.backend.read(query)
         except self.backend.faults as error:
+            if self.backend.is_damage(error):
+                raise self._damaged(error) from None
             log.warning("A read failed: %s", error)
             raise Unavailable("The hub cannot read its storage just now. Try again.") from None
 
     def scan(self, query: Callable[[Connection], T]) -> T:
         """A query of any length. It may run in another thread."""
         return self.backend.in_thread(lambda: self.read(query))
+
+    def search(self, query: Callable[[Connection], T]) -> T:
+        """A scan that may read a whole table. Few run at once, so that other reads never wait for them."""
+        if self._searching >= MAX_SEARCHES:
+            raise Unavailable(f"The hub has {MAX_SEARCHES} searches under way. Try again in a moment.")
+        self._searching += 1
+        try:
+            with self._searches:
+                return self.scan(query)
+        finally:
+            self._searching -= 1
 
     def close(self) -> None:
         self._closed = True
@@ -125,13 +162,15 @@ class Store:
             if not self._jobs:
                 self._wake.wait()
             self._wake.clear()
+            self._busy_since = time.monotonic()
             try:
                 self._take_turn()
-            except FellBehind:
-                self._on_lost("it was out of touch with the database for too long")
+            except FellBehind as why:
+                self._on_lost(str(why))
             except Exception:  # memory and the store may now differ
                 log.exception("The writer failed.")
                 self._on_lost("its writer failed")
+            self._busy_since = math.inf
 
     def _take_turn(self) -> None:
         """Commits one batch of jobs. With none waiting, reads what other hubs have committed."""
@@ -219,12 +258,20 @@ class Store:
             self.fault = ""
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
-        if isinstance(error, self.backend.faults):
+        if self.backend.is_damage(error):  # other rows may be sound, so this is no outage
+            error = self._damaged(error)
+        elif isinstance(error, self.backend.faults):
             if not self.fault:
                 log.error("Storage refuses writes: %s", error)
             self.fault = str(error).partition("\n")[0] or type(error).__name__
             error = Unavailable("The hub's storage takes no writes just now. Send it again, unchanged.")
         self._tell([partial(job.failed, error) for job in jobs])
+
+    def _damaged(self, error: Exception) -> Damaged:
+        if not self.damage:
+            self.damage = str(error).partition("\n")[0]
+            log.error("%s", damage_report(self.damage))
+        return Damaged("The hub's store is damaged, and sending this again will not help. Tell its operator.")
 
     def _tell(self, entries: Iterable[Entry]) -> None:
         for entry in (*entries, *self._flushers):

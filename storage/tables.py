@@ -1,7 +1,7 @@
 """Declares a table from its row type: one Peewee model, and what the hub keeps of it in memory."""
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, cast, get_origin
 
@@ -76,6 +76,16 @@ class Table:
         for place, convert in self._readers:
             values[place] = convert(values[place])
         return self.kind(*values)
+
+    def rows(self, stored: Sequence[Sequence[Any]]) -> Iterator[Row]:
+        """Many rows to keep in memory. Equal values, such as the name of an inbound, become one object."""
+        readers, columns = dict(self._readers), []
+        for place, values in enumerate(zip(*stored, strict=True)):
+            shared = {value: value for value in set(values)}
+            if convert := readers.get(place):
+                shared = {value: convert(value) for value in shared}
+            columns.append(map(shared.__getitem__, values))
+        return map(self.kind, *columns)
 
 
 TABLES: dict[type[Row], Table] = {}

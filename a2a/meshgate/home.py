@@ -1,8 +1,10 @@
 """The folder that holds a hub's data, and how local programs find the hub that runs in it."""
 
+import fcntl
 import json
 import os
 import secrets
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -82,15 +84,23 @@ def write_private(path: Path, content: bytes) -> None:
     with open(draft, "wb", opener=private) as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        full_sync(file.fileno())
     draft.replace(path)
+
+
+def full_sync(descriptor: int) -> None:
+    """Waits until what was written is on the disk. On macOS, `fsync` stops at the drive's cache."""
+    if sys.platform == "darwin":
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
 
 
 def sync(path: Path) -> None:
     """Waits until a file's bytes, or the names in a folder, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        full_sync(descriptor)
     finally:
         os.close(descriptor)
 

@@ -1,4 +1,4 @@
-"""File locks. The kernel lets go of one when its process dies, however it dies."""
+"""Locks on files and folders. The kernel lets go of one when its process dies, however it dies."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 def acquire(path: Path, *, wait: float = 0.0, shared: bool = False) -> int | None:
     """The descriptor that holds the lock, or None if it stayed taken for `wait` seconds."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + wait
     while True:
         try:

@@ -1,19 +1,23 @@
 """What the writer needs of a store."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from meshgate.home import Home
 from meshgate.settings import Settings
 from meshgate.storage.backends.connection import Connection
+from meshgate.storage.backends.guards import LocalGuard, Watermark
+from meshgate.storage.backends.urls import without_password
 from meshgate.storage.changes import Commit
 
 T = TypeVar("T")
 
 
 class FellBehind(Exception):
-    """This hub missed commits that are no longer in the feed. Only a restart catches it up."""
+    """This hub's memory no longer matches the store, for the reason given. Only a restart mends that."""
 
 
 class Backend(Protocol):
@@ -47,19 +51,41 @@ class Backend(Protocol):
     def snapshot(self) -> AbstractContextManager[Connection]:
         """A connection that sees one moment, for as long as it is open."""
 
+    def is_damage(self, error: Exception) -> bool:
+        """Whether one of `faults` says that stored data is broken, so that trying again cannot help."""
+
+    def find_damage(self, db: Connection) -> str:
+        """The first damage that a full check finds, or nothing. It may run in another thread."""
+
     def close(self) -> None: ...
+
+
+def watermark_of(home: Home, settings: Settings) -> Watermark:
+    """Each store that a home has used has its own."""
+    if not settings.on_postgres:
+        return Watermark(home.path / f"{settings.storage}.watermark")
+    database = without_password(settings.storage, settings.storage)
+    return Watermark(home.path / f"postgres-{zlib.crc32(database.encode()):08x}.watermark")
+
+
+def path_of(home: Home, settings: Settings) -> Path:
+    """The file or folder of a local store."""
+    return home.path / ("json" if settings.storage == "json" else "meshgate.sqlite")
 
 
 def open_backend(home: Home, settings: Settings, *, migrate: bool = True) -> Backend:
     """The caller holds the home's lock. Without `migrate`, an old store stays so: read it by `every_row`."""
+    watermark = watermark_of(home, settings)
     if settings.on_postgres:
         from meshgate.storage.backends.postgres import Postgres
 
-        return Postgres(settings.storage, shared=bool(settings.redis_url), migrate=migrate)
-    if settings.storage == "json":
-        from meshgate.storage.backends.jsonfiles import JsonFiles
-
-        return JsonFiles(home.path / "json", migrate=migrate)
+        return Postgres(settings.storage, watermark, shared=bool(settings.redis_url), migrate=migrate)
+    from meshgate.storage.backends.jsonfiles import JsonFiles
     from meshgate.storage.backends.sqlite import Sqlite
 
-    return Sqlite(home.path / "meshgate.sqlite", migrate=migrate)
+    guard = LocalGuard(path := path_of(home, settings), watermark)
+    try:
+        return (JsonFiles if settings.storage == "json" else Sqlite)(path, guard, migrate=migrate)
+    except BaseException:
+        guard.close()
+        raise

@@ -17,6 +17,7 @@ from meshgate.storage.tables import BY_NAME, TABLES, Key, R, Row, Table
 from meshgate.wire.json import encode
 
 _ROWS_AT_ONCE = (64, 16, 8, 4, 2, 1)
+_LOAD_ROWS = 2000
 _MAX_VARIABLES = 999  # in a statement, for SQLite before 3.32
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "": operator.eq,
@@ -131,7 +132,10 @@ class Connection:
         return map(table.row, self.stream(self.dialect.select(table, (), "", ""), (2**62,)))
 
     def resident(self, table: Table) -> list[Row]:
-        return list(map(table.row, self.execute(self.dialect.resident(table)).fetchall()))
+        cursor, rows = self.execute(self.dialect.resident(table)), list[Row]()
+        while batch := cursor.fetchmany(_LOAD_ROWS):
+            rows += table.rows(batch)
+        return rows
 
     def apply(self, changes: Sequence[Change]) -> None:
         cursor = self.driver.cursor()

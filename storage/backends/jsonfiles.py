@@ -5,10 +5,10 @@ snapshot, a new one is begun, the snapshot is replaced, and the older journals a
 """
 
 import logging
-import os
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -16,8 +16,10 @@ from typing import BinaryIO
 import gevent
 
 from meshgate.errors import SetupError
-from meshgate.home import private, sync, write_private
+from meshgate.home import full_sync, private, sync, write_private
 from meshgate.storage.backends import lines
+from meshgate.storage.backends.connection import Connection
+from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.changes import Commit
 from meshgate.storage.migrations.local import open_json
@@ -30,7 +32,9 @@ log = logging.getLogger("meshgate")
 
 
 class JsonFiles(Sqlite):
-    def __init__(self, folder: Path, *, migrate: bool = True) -> None:
+    _guard: LocalGuard
+
+    def __init__(self, folder: Path, guard: LocalGuard, *, migrate: bool = True) -> None:
         self._folder = folder
         self._snapshot = folder / "snapshot.jsonl"
         self._scratch = folder.with_name("json-index")
@@ -43,15 +47,15 @@ class JsonFiles(Sqlite):
         shutil.rmtree(self._scratch, ignore_errors=True)
         try:
             self._scratch.mkdir(0o700)
-            super().__init__(self._scratch / "index.sqlite", synced=False)
+            super().__init__(self._scratch / "index.sqlite")
+            self._guard = guard
             if not self._snapshot.exists() and not any(path.stat().st_size for path in self._journals()):
+                guard.watermark.check(0, str(folder))
                 self._create()
             with self._snapshot.open("rb") as file:
                 snapshot = lines.Dump(file, str(self._snapshot))
-                replay = partial(self._replay, snapshot)
-                open_json(
-                    self, folder, snapshot.format if migrate else FORMAT, replay, self._begin_compaction
-                )
+                found = snapshot.format if migrate else FORMAT
+                open_json(self, folder, found, partial(self._replay, snapshot), self._begin_compaction)
         except self.faults as error:
             raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
 
@@ -61,12 +65,24 @@ class JsonFiles(Sqlite):
             self._compaction = gevent.spawn(self._compact, self._begin_compaction())
         return super().begin()
 
+    def find_damage(self, db: Connection) -> str:
+        """The files are not read again until the next start, which damage would stop."""
+        for path in (self._snapshot, *self._journals()):
+            with suppress(FileNotFoundError), path.open("rb") as file:  # a compaction may remove a journal
+                for number, line in enumerate(file, 1):
+                    if line.endswith(b"\n") and (text := lines.stripped(line)) and not lines.is_whole(text):
+                        return f"{path}, line {number}, does not match its checksum"
+        return "" if self._snapshot.exists() else f"{self._snapshot} is gone"
+
     def close(self) -> None:
         if self._compaction:
             self._compaction.kill()
-        super().close()
         self._journal.close()
-        shutil.rmtree(self._scratch)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        super().close()  # last, as it lets the next process in
+
+    def _next_position(self) -> int:
+        return self._number + 1
 
     def _commit(self, commit: Commit) -> None:
         line = lines.seal({"commit": self._number + 1, "changes": commit.changes})
@@ -76,7 +92,7 @@ class JsonFiles(Sqlite):
             unwritten = memoryview(self._newline + line)
             while unwritten:
                 unwritten = unwritten[self._journal.write(unwritten) :]
-            os.fsync(self._journal.fileno())
+            full_sync(self._journal.fileno())
             super()._commit(commit)
         except self.faults:
             self._cut_off()
@@ -87,7 +103,7 @@ class JsonFiles(Sqlite):
     def _cut_off(self) -> None:
         if self._torn:
             self._journal.truncate(self._length)
-            os.fsync(self._journal.fileno())
+            full_sync(self._journal.fileno())
             self._torn = False
 
     def _journals(self) -> list[Path]:
@@ -112,9 +128,11 @@ class JsonFiles(Sqlite):
         journals = [first, *(path for path in self._journals() if path > first)]
         for path in journals:
             self._replay_journal(path, snapshot.format, last=path == journals[-1])
+        self._guard.watermark.check(self._number, str(self._folder))
         self.writer.driver.commit()
         self._compact_at = max(MIN_JOURNAL_BYTES, self._snapshot.stat().st_size)
         self._journal: BinaryIO = open(journals[-1], "ab", 0, opener=private)  # noqa: SIM115
+        self._guard.watch(journals[-1])
 
     def _replay_journal(self, path: Path, found: int, *, last: bool) -> None:
         if path != self._journal_after(self._number):
@@ -142,6 +160,7 @@ class JsonFiles(Sqlite):
         journal = open(self._journal_after(self._number), "ab", 0, opener=private)  # noqa: SIM115
         self._journal.close()
         self._journal, self._length, self._newline = journal, 0, b""
+        self._guard.watch(self._journal_after(self._number))
         self.in_thread(sync, self._folder)
         steps = self._write_snapshot(self._number)
         next(steps)
@@ -157,7 +176,7 @@ class JsonFiles(Sqlite):
                         file.write(line)
                         yield
                     file.flush()
-                    self.in_thread(os.fsync, file.fileno())
+                    self.in_thread(full_sync, file.fileno())
                 draft.replace(self._snapshot)
             finally:
                 draft.unlink(missing_ok=True)

@@ -34,6 +34,11 @@ def seal(record: dict[str, Any]) -> bytes:
     return body + _SEAL % zlib.crc32(body) + b"\n"
 
 
+def stripped(line: bytes) -> bytes:
+    """Without what an editor may have added."""
+    return line.removeprefix(b"\xef\xbb\xbf").strip()
+
+
 def is_whole(line: bytes) -> bool:
     line = line.strip()
     return line[-_SEAL_BYTES:] == _SEAL % zlib.crc32(line[:-_SEAL_BYTES])
@@ -46,7 +51,7 @@ def damaged(source: str, number: int, why: str) -> SetupError:
 def read(lines: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes, Marks]]:
     """Each line that is not blank, with its number."""
     for number, raw in enumerate(lines, 1):
-        if line := raw.removeprefix(b"\xef\xbb\xbf").strip():
+        if line := stripped(raw):
             try:
                 marks = msgspec.json.decode(line, type=Marks)
             except ValueError as error:

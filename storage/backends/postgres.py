@@ -5,7 +5,8 @@ commit also adds a numbered row to the table `feed`, with its notices and its ch
 rows. A hub reads the rows that it has not seen, so it misses nothing whatever the bus loses.
 """
 
-import re
+import logging
+import secrets
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -15,20 +16,16 @@ from typing import Any, TypeVar
 import gevent.lock
 import peewee
 
-from meshgate.errors import BadRequest, SetupError
+from meshgate.errors import BadRequest
 from meshgate.storage.backends.base import Backend, FellBehind
 from meshgate.storage.backends.connection import Connection, Dialect
-from meshgate.storage.backends.urls import without_password
+from meshgate.storage.backends.guards import Watermark
+from meshgate.storage.backends.postgres_server import Server, check_encoding, psycopg
 from meshgate.storage.changes import Change, Commit, decode_commit
 from meshgate.storage.migrations.database import migrate_postgres
 from meshgate.storage.migrations.sql import stored_format
 from meshgate.storage.tables import BY_NAME
 from meshgate.wire.json import encode
-
-try:
-    import psycopg
-except ImportError:
-    raise SetupError("PostgreSQL needs the extra `postgres`, or: pip install 'psycopg[binary]'") from None
 
 T = TypeVar("T")
 
@@ -36,7 +33,7 @@ MAX_READERS = 8
 PATIENCE_SECONDS = 5.0  # at the start, for a hub that is stopping to let go of the database
 FEED_SECONDS = 60.0  # longer than a silent hub is taken to be alive
 _WRITE_LOCK, _HUB_LOCK = 0x6D657368_01, 0x6D657368_02
-_OPTIONS: dict[str, Any] = {"connect_timeout": 3, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
+_AUTHOR_BYTES = 24  # the start of a feed row's body, which names the process that wrote it
 # A hub that freezes while it holds the write lock loses its connection, and so the lock.
 _WRITER_SETTINGS = "SET idle_in_transaction_session_timeout = '8s'; SET lock_timeout = '10s'"
 # A prepared statement keeps the plan that it got while its table was small. Ours all have an index.
@@ -46,7 +43,13 @@ _SYNCED = (
 )
 # Compressing a large value takes longer than all else that it costs, and holds the write lock meanwhile.
 _UNCOMPRESSED = (("feed", "body"), ("event", "body"), ("message", "body"), ("message", "text"))
+_ROLLED_BACK = (
+    "The PostgreSQL database has been rolled back: at least %d commits that were acknowledged are gone. "
+    "This hub serves what is left. To lose nothing in a failover, replicate synchronously."
+)
 _DIALECT = Dialect(peewee.PostgresqlDatabase(None, prefer_psycopg3=True))
+
+log = logging.getLogger("meshgate")
 
 
 class _Connection(Connection):
@@ -73,21 +76,19 @@ class _Connection(Connection):
 class Postgres(Backend):
     faults = (psycopg.Error, OSError)
 
-    def __init__(self, url: str, *, shared: bool, migrate: bool = True) -> None:
-        self._url, self._shared, self._migrate = url, shared, migrate
+    def __init__(self, url: str, watermark: Watermark, *, shared: bool, migrate: bool = True) -> None:
+        self._server, self._watermark, self._shared = Server(url), watermark, shared
         self._readers: list[Connection] = []
         self._reader_slots = gevent.lock.Semaphore(MAX_READERS)
-        self._seen: int | None = None
+        self._name = secrets.token_hex(8)
+        self._seen: int | None = None  # the number of the last feed row that memory reflects
+        self._seen_author = b""
         self._stale = (time.monotonic(), 0)
-        try:
-            self._prepare()
+        with self._server.starting():
+            self._server.check_sessions()
+            self._prepare(migrate)
             self._connect_writer(patience=PATIENCE_SECONDS)
-        except psycopg.Error as error:
-            cause = without_password(re.sub(r"\s+", " ", str(error)).strip(), url)
-            raise SetupError(
-                f"Cannot use PostgreSQL at {without_password(url, url)}: {cause}. "
-                "Check the setting `storage`."
-            ) from None
+        self._server.watch()
 
     def begin(self) -> list[Commit]:
         return self._read_feed(f"BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK}); ")
@@ -99,18 +100,23 @@ class Postgres(Backend):
         assert self._seen is not None
         resident = [one for one in commit.changes if BY_NAME[one.table].resident and not one.purge]
         with self.writer.driver.pipeline():
-            body = encode(Commit(resident, commit.notices))
+            body = encode({"by": self._name, "changes": resident, "notices": commit.notices})
             self.writer.execute("INSERT INTO feed VALUES ($1, $2)", (self._seen + 1, body))
             if time.monotonic() - self._stale[0] > FEED_SECONDS:
                 self.writer.execute("DELETE FROM feed WHERE number < $1", self._stale[1:])
                 self._stale = (time.monotonic(), self._seen)
             self.writer.execute("COMMIT")
         self._seen += 1  # if the answer was lost instead, we read our own commit from the feed
+        self._seen_author = body[:_AUTHOR_BYTES]
+        self._watermark.write(self._seen)
 
     def rollback(self) -> None:
         try:
             self.writer.driver.rollback()
+            usable = self.writer.driver.info.parameter_status("default_transaction_read_only") != "on"
         except psycopg.Error:
+            usable = False
+        if not usable:  # the next write looks for a server that takes it
             self.writer.driver.close()
 
     def release(self) -> None:
@@ -142,13 +148,18 @@ class Postgres(Backend):
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield reader
 
+    def is_damage(self, error: Exception) -> bool:
+        return isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted)
+
+    def find_damage(self, db: Connection) -> str:
+        return ""  # the server's files are not ours to read
+
     def close(self) -> None:
-        for connection in (*self._readers, self.writer):
-            connection.driver.close()
+        self._server.close()
+        self._watermark.close()
 
     def _connect(self) -> Connection:
-        given: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(self._url)
-        driver = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **(_OPTIONS | given))
+        driver = self._server.connect()
         driver.server_cursor_factory = psycopg.RawServerCursor
         driver.prepared_max = 500
         driver.execute(_BY_INDEX)
@@ -156,28 +167,36 @@ class Postgres(Backend):
 
     def _connect_writer(self, patience: float = 0) -> None:
         writer = self._connect()
-        writer.driver.execute(f"{_WRITER_SETTINGS}; {_SYNCED}")
         with ExitStack() as on_failure:
             on_failure.callback(writer.driver.close)
+            writer.driver.execute(f"{_WRITER_SETTINGS}; {_SYNCED}")
             if holders := _claim(writer, "lock_shared" if self._shared else "lock", patience):
                 cure = "To run several, set redis_url on each of them"
                 raise psycopg.OperationalError(f"another hub holds this database ({holders}). {cure}")
             stored_format(writer, "The PostgreSQL database")  # a later release may have migrated it
+            if self._seen and _last_row(writer, f"WHERE number = {self._seen}")[1] != self._seen_author:
+                raise FellBehind("the database has been rolled back, or the hub was cut off for too long")
             on_failure.pop_all()
         self.writer = writer
+        while self._readers:  # they may be at a server that is no longer the primary
+            self._readers.pop().driver.close()
 
-    def _prepare(self) -> None:
+    def _prepare(self, migrate: bool) -> None:
         """Creates or migrates the tables, in one transaction."""
-        db = self._connect()
+        db, reached = self._connect(), self._watermark.read()
         with closing(db.driver):
+            if migrate:
+                check_encoding(db.driver)
             db.driver.execute(f"RESET enable_seqscan; BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
             if not db.execute("SELECT to_regclass('feed')").fetchone()[0]:
+                self._watermark.check(0, "The store in the PostgreSQL database")
                 db.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
                 db.create_schema()
-            elif not self._migrate or not migrate_postgres(
-                db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS)
-            ):
-                return
+            else:
+                if (lost := reached - _last_row(db)[0]) > 0:
+                    log.error(_ROLLED_BACK, lost)
+                if not (migrate and migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS))):
+                    return
             for table, column in _UNCOMPRESSED:
                 db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
             db.execute("COMMIT")
@@ -193,16 +212,22 @@ class Postgres(Backend):
 
     def _ask_feed(self, before: str) -> list[Commit]:
         if self._seen is None:  # the first write loads the resident rows, so it starts from here
-            self._seen = self._last_result(f"{before}SELECT coalesce(max(number), 0) FROM feed")[0][0]
+            self.writer.driver.execute(before, prepare=False)
+            self._seen, self._seen_author = _last_row(self.writer)
             return []
-        rows = self._last_result(f"{before}SELECT * FROM feed WHERE number > {self._seen} ORDER BY number")
-        if rows and rows[0][0] != self._seen + 1:
-            raise FellBehind
-        self._seen += len(rows)
+        statements = f"{before}SELECT * FROM feed WHERE number > {self._seen} ORDER BY number"
+        rows = self.writer.driver.execute(statements, prepare=False).set_result(-1).fetchall()
+        if rows:
+            if rows[0][0] != self._seen + 1:
+                raise FellBehind("it was out of touch with the database for too long")
+            self._seen, self._seen_author = rows[-1][0], rows[-1][1][:_AUTHOR_BYTES]
         return [decode_commit(body) for _, body in rows]
 
-    def _last_result(self, statements: str) -> Any:
-        return self.writer.driver.execute(statements, prepare=False).set_result(-1).fetchall()
+
+def _last_row(db: Connection, where: str = "") -> tuple[int, bytes]:
+    """The number and the author of the feed's last row."""
+    query = f"SELECT number, substring(body FOR {_AUTHOR_BYTES}) FROM feed {where} ORDER BY 1 DESC LIMIT 1"
+    return db.execute(query).fetchone() or (0, b"")
 
 
 def _claim(db: Connection, kind: str, patience: float) -> str:

@@ -21,21 +21,26 @@ from gevent.threadpool import ThreadPool
 from meshgate.errors import SetupError
 from meshgate.storage.backends.base import Backend
 from meshgate.storage.backends.connection import Connection, Dialect
-from meshgate.storage.changes import Commit
-from meshgate.storage.migrations.local import migrate_sqlite
-from meshgate.storage.rows import Setting
+from meshgate.storage.backends.guards import LocalGuard
+from meshgate.storage.changes import Change, Commit
+from meshgate.storage.migrations.local import migrate_sqlite, quick_check
+from meshgate.storage.rows import POSITION, Setting
+from meshgate.storage.tables import TABLES
 
 T = TypeVar("T")
 
 LOCK_WAIT_SECONDS = 5.0
+WATERMARK_SECONDS = 0.25
 _DIALECT = Dialect(peewee.SqliteDatabase(None))
 
 
 class Sqlite(Backend):
     faults = (sqlite3.Error, peewee.DatabaseError, OSError)
 
-    def __init__(self, path: Path, *, synced: bool = True, migrate: bool = True) -> None:
-        self._path = path
+    def __init__(self, path: Path, guard: LocalGuard | None = None, *, migrate: bool = True) -> None:
+        """Without a guard it is a scratch file, and is not synced."""
+        self._path, self._guard, synced = path, guard, guard is not None
+        self._position, self._advance_at = 0, 0.0
         self._pragmas = {
             "synchronous": "FULL" if synced else "OFF",
             "fullfsync": int(synced),  # on macOS, a plain fsync stops at the drive's cache
@@ -44,16 +49,22 @@ class Sqlite(Backend):
         }
         self._readers: list[Connection] = []
         self._committer = _Committer()
-        self._workers = ThreadPool(4)
+        self._workers = ThreadPool(6)
         try:
+            if guard:
+                self._position = self._stored_position()
+                guard.watermark.check(self._position, str(path))
             path.touch(0o600)
             migrate_sqlite(self._connect(), path, self.in_thread, wanted=migrate)
             self.writer = self._connect()
             self._prepare()
+            if migrate:  # else it is opened only to be read
+                self.writer.execute("DELETE FROM setting WHERE false")  # fails if the file is read-only
             self.writer.execute("PRAGMA busy_timeout = 0")  # `begin` waits, with the event loop running
+            if guard:
+                guard.watch(path, Path(f"{path.resolve()}-wal"))
         except self.faults as error:
-            cure = "Close the program that has it open" if _is_busy(error) else "Mend it, or restore a backup"
-            raise SetupError(f"Cannot open {path}: {error}. {cure}.") from None
+            raise SetupError(f"Cannot open {path}: {error}. {_cure(error)}.") from None
 
     def begin(self) -> list[Commit]:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
@@ -62,12 +73,17 @@ class Sqlite(Backend):
                 self.writer.execute("BEGIN IMMEDIATE")
                 return []
             except sqlite3.OperationalError as error:
-                if not _is_busy(error) or time.monotonic() > deadline:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 gevent.sleep(0.01)
 
     def commit(self, commit: Commit) -> None:
+        if self._guard:
+            self._guard.check_files()
+        position = self._next_position()
         self._committer.run(partial(self._commit, commit))
+        if self._guard and position:
+            self._guard.watermark.write(position)
 
     def rollback(self) -> None:
         self.writer.driver.rollback()
@@ -90,11 +106,41 @@ class Sqlite(Backend):
             reader.count(Setting)  # the first read fixes the moment
             yield reader
 
+    def is_damage(self, error: Exception) -> bool:
+        return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+    def find_damage(self, db: Connection) -> str:
+        try:
+            with self.snapshot() as fresh:  # `db` may have the pages cached as they were
+                return quick_check(fresh)
+        except self.faults as error:
+            if self.is_damage(error):
+                return str(error)
+            raise
+
     def close(self) -> None:
         for connection in (*self._readers, self.writer):
             connection.driver.close()
         self._committer.close()
         self._workers.kill()
+        if self._guard:
+            self._guard.close()
+
+    def _stored_position(self) -> int:
+        if not self._path.exists() or not self._path.stat().st_size:  # SQLite would delete its WAL
+            return 0
+        db = self._connect()
+        with closing(db.driver):
+            row = db.execute("SELECT 1 FROM sqlite_master").fetchall() and db.get(Setting, POSITION)
+        return int(row.value) if row else 0
+
+    def _next_position(self) -> int:
+        """What the watermark is to say after this commit, or 0. It costs a page, so most go without."""
+        if time.monotonic() < self._advance_at:
+            return 0
+        self._position, self._advance_at = self._position + 1, time.monotonic() + WATERMARK_SECONDS
+        self.writer.apply([Change(TABLES[Setting].name, [Setting(POSITION, str(self._position))])])
+        return self._position
 
     def _commit(self, commit: Commit) -> None:
         self.writer.driver.commit()
@@ -146,9 +192,18 @@ class _Committer:
             self._done.send()
 
 
-def _is_busy(error: BaseException) -> bool:
+def _code(error: BaseException) -> int:
+    """SQLite's primary result code, or 0."""
     cause = error.__context__ if isinstance(error, peewee.DatabaseError) else error
-    return getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+    return getattr(cause, "sqlite_errorcode", 0) & 0xFF
+
+
+def _cure(error: Exception) -> str:
+    if _code(error) == sqlite3.SQLITE_BUSY:
+        return "Close the program that has it open"
+    if isinstance(error, OSError) or _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+        return "Let the hub's user write to the file and its folder, on a disk that is not full or read-only"
+    return "If it is damaged, restore a backup with `meshgate restore --replace BACKUP`"
 
 
 def _outcome(work: Callable[[], T]) -> T | Exception:

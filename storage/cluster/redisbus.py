@@ -8,6 +8,7 @@ from typing import Any
 
 import gevent
 from gevent.event import Event
+from gevent.pool import Group
 
 from meshgate.errors import SetupError
 from meshgate.storage.backends.urls import without_password
@@ -23,6 +24,7 @@ except ImportError:
     raise SetupError("redis_url needs the extra `postgres`, or: pip install redis") from None
 
 POLL_SECONDS = 0.25
+ANSWER_SECONDS = 0.25
 _CHANNEL = "meshgate:commits"
 _ADMIT = """
 local clock = redis.call('TIME')
@@ -47,6 +49,7 @@ class RedisBus(Bus):
         self._name = new_id().encode()
         self._committed = Event()
         self._up = True
+        self._overdue = Group()
         try:
             pool = redis.BlockingConnectionPool.from_url(
                 url,
@@ -72,11 +75,20 @@ class RedisBus(Bus):
         self._committed.set()
 
     def admit(self, caller: str, limit: int) -> float:
-        if self._up:
-            with suppress(redis.RedisError):
-                arguments: list[int | str] = [limit, int(WINDOW_SECONDS * 1000), new_id()]
-                return float(self._admit([f"meshgate:rate:{caller}"], arguments)) / 1000
+        """Redis has a moment to answer. While a call to it is overdue, this hub counts alone."""
+        if self._up and not self._overdue:
+            call = gevent.spawn(self._count, caller, limit)
+            call.join(ANSWER_SECONDS)
+            if not call.ready():
+                self._overdue.add(call)
+            elif call.value is not None:
+                return float(call.value) / 1000
         return super().admit(caller, limit)
+
+    def _count(self, caller: str, limit: int) -> Any:
+        with suppress(redis.RedisError):
+            return self._admit([f"meshgate:rate:{caller}"], [limit, int(WINDOW_SECONDS * 1000), new_id()])
+        return None
 
     def _publish(self) -> None:
         while self._committed.wait():

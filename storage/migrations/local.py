@@ -97,8 +97,8 @@ def _migrate_tables(db: Connection, path: Path, found: int, progress: Progress) 
 
     db.driver.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
     progress.begin("checking for damage")
-    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise sqlite3.DatabaseError(f"it is damaged ({verdict.splitlines()[-1]})")
+    if damage := quick_check(db):
+        raise sqlite3.DatabaseError(f"it is damaged ({damage})")
     with keeping_a_copy(path, found, copy):
         db.execute("BEGIN")
         try:
@@ -107,6 +107,12 @@ def _migrate_tables(db: Connection, path: Path, found: int, progress: Progress) 
             raise sqlite3.DatabaseError(f"it is damaged ({error})") from None
         progress.begin("committing")
         db.driver.commit()
+
+
+def quick_check(db: Connection) -> str:
+    """The first damage that SQLite finds on reading every page, or nothing."""
+    verdict: str = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+    return "" if verdict == "ok" else verdict.splitlines()[-1]
 
 
 def _no_room(store: Path, why: str) -> SetupError:

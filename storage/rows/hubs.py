@@ -5,6 +5,7 @@ from typing import Any
 from meshgate.storage.tables import Row, table
 
 SIGN_IN_PREFIX = "panel_"  # begins the name of a Setting that is a sign-in
+POSITION = "position"  # the Setting that an SQLite store's watermark is compared with
 
 
 @table("setting", "name", resident=True)

@@ -47,6 +47,7 @@ def test_a_last_line_torn_anywhere_is_dropped(journal, reopen):
     whole = journal.read_bytes()
     for cut in range(whole.rindex(b"\n", 0, -1) + 1, len(whole), 7):
         journal.write_bytes(whole[:cut])
+        (reopen.home.path / "json.watermark").write_text("2")  # as a crash in the third commit leaves it
         add(reopen(), "z")
         assert names(reopen()) == ("abcz" if cut == len(whole) - 1 else "abz")
         reopen.close()

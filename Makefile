@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check bench
+.PHONY: run test check bench interop
 
 run: .venv/.runs
 	$(BIN)/meshgate serve examples/hello.py
@@ -18,6 +18,9 @@ check: .venv/.tests
 bench: .venv/.tests
 	PYTHON=$(PYTHON) tests/peers/install.sh
 	$(BIN)/python -m benchmarks $(SUITES)
+
+interop: .venv/.tests
+	$(BIN)/python -m tests.frameworks $(ONLY)
 
 .venv/.runs: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -47,6 +47,7 @@ class Task(_Shape):
 class Change(_Shape):
     artifact: Artifact | None = None
     status: Status | None = None
+    append: bool = False
 
 
 class Event(_Shape):
@@ -101,8 +102,11 @@ def chunks(pieces: Iterable[tuple[float, bytes]]) -> list[tuple[float, str]]:
     found = list(events(pieces))
     last = found[-1][1].status_update.status if found else None
     expect(last, Status(COMPLETED), "the end of the stream")
-    return [
-        (at, text)
-        for at, event in found
-        if (chunk := event.artifact_update.artifact) and (text := chunk.text)
-    ]
+    texts: list[tuple[float, str]] = []
+    for at, event in found:
+        if (chunk := event.artifact_update.artifact) and chunk.text:
+            if texts and not event.artifact_update.append:
+                expect(chunk.text, "".join([text for _, text in texts]), "the closing chunk")
+            else:
+                texts.append((at, chunk.text))
+    return texts

@@ -1,6 +1,6 @@
 """The resident rows: what is small or live is read from memory, not from the database."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from operator import attrgetter
 from typing import Any
 
@@ -12,13 +12,14 @@ _NONE: dict[Key, Any] = {}
 class Resident:
     """One table's rows, and their groups."""
 
-    __slots__ = ("_flag", "_groupings", "groups", "rows", "table")
+    __slots__ = ("_flag", "_groupings", "groups", "rows", "table", "watcher")
 
     def __init__(self, table: Table) -> None:
         self.table = table
         self.rows: dict[Key, Any] = {}
         self.groups: dict[str, dict[Hashable, dict[Key, Any]]] = {name: {} for name in table.groups}
         self._groupings = [(table.groups[name], groups) for name, groups in self.groups.items()]
+        self.watcher: Callable[[Any, Any], None] | None = None  # told each row as it was, and as it is
         self._flag = attrgetter(table.resident) if isinstance(table.resident, str) else None
 
     def set(self, key: Key, row: Row | None) -> Any:
@@ -44,6 +45,8 @@ class Resident:
                     groups[now][key] = row
                 else:
                     groups[now] = {key: row}
+        if self.watcher:
+            self.watcher(old, row)
         return old
 
     def fill(self, rows: list[Row]) -> None:
@@ -70,6 +73,16 @@ class Memory:
 
     def group(self, kind: type[R], name: str, value: Hashable) -> Collection[R]:
         return self.tables[kind].groups[name].get(value, _NONE).values()
+
+    def groups(self, kind: type[Row], name: str) -> Collection[Any]:
+        """The values that have a group."""
+        return self.tables[kind].groups[name].keys()
+
+    def watch(self, kind: type[R], watcher: Callable[[R | None, R | None], None]) -> None:
+        """Keeps an index of its own in step: with the rows so far, then with each change, from any hub."""
+        self.tables[kind].watcher = watcher
+        for row in self.all(kind):
+            watcher(None, row)
 
     def first(self, kind: type[R], name: str, value: Hashable) -> R | None:
         return next(iter(self.group(kind, name, value)), None)

@@ -45,14 +45,15 @@ class ForWorker(Notice):
     frame: msgspec.Raw
 
 
-class Woken(Notice):
-    """Something that `topic`'s waiters wait for may have happened."""
-
-    topic: str
-
-
 class CallerClosed(Notice):
     caller: str
 
 
-AnyNotice = Joined | Left | Posted | Reported | Appended | ForWorker | Woken | CallerClosed
+class Relayed(Notice):
+    """A client's word about a request of its own, for whichever hub holds that request open."""
+
+    key: str
+    body: msgspec.Raw
+
+
+AnyNotice = Relayed | Joined | Left | Posted | Reported | Appended | ForWorker | CallerClosed

@@ -21,15 +21,21 @@ from meshgate.gateway.catalog import credentials
 from meshgate.gateway.catalog.remote_calls import Remotes
 from meshgate.gateway.executors.members import BRIDGE, MemberExecutor
 from meshgate.gateway.executors.remotes import RemoteExecutor
+from meshgate.gateway.executors.suspects import Suspects
 from meshgate.gateway.executors.worker_calls import Calls
+from meshgate.gateway.executors.worker_outputs import Outputs
+from meshgate.gateway.executors.worker_slots import WorkerExecutor
 from meshgate.gateway.executors.worker_sockets import WorkerLinks
 from meshgate.gateway.executors.workers import WorkerRegistry
 from meshgate.gateway.operations import Operations
 from meshgate.gateway.stats import Stats
+from meshgate.gateway.tasks.absences import Absences
 from meshgate.gateway.tasks.deadlines import Deadlines
 from meshgate.gateway.tasks.follow import Followers
 from meshgate.gateway.tasks.lifecycle import Lifecycle
+from meshgate.gateway.tasks.queues import Queues
 from meshgate.gateway.webhooks.sender import WebhookSender
+from meshgate.gateway.workflows import children, journal, project_tasks, schedules
 from meshgate.home import Home
 from meshgate.mesh.service import Mesh
 from meshgate.networks import networks
@@ -49,36 +55,46 @@ def build(home: Home, settings: Settings) -> Core:
     """Opens the store, and writes nothing to it. The caller holds the home's lock."""
     store = Store(open_backend(home, settings), _bus(settings), _start_afresh)
     cluster, stats, admin_token = Cluster(store, home, _start_afresh), Stats(), home.admin_token() or ""
-    mesh, followers, lifecycle = Mesh(store, cluster, settings), Followers(store), Lifecycle(stats)
-    access, remotes = Access(store.live, admin_token), Remotes(store, cluster, stats, settings)
+    mesh, followers = Mesh(store, cluster, settings), Followers(store)
+    lifecycle = Lifecycle(stats, Queues(store.live, settings.max_queued_tasks))
+    access, remotes = (
+        Access(store.live, admin_token, settings, store.bus),
+        Remotes(store, cluster, stats, settings),
+    )
 
-    members = agent_members.AgentMembers(mesh.exchange, lifecycle)
-    on_workers = WorkerRegistry(lifecycle, settings.max_output_bytes, members.arrange)
+    on_workers = WorkerExecutor(lifecycle, settings.max_concurrent_tasks)
     on_members = MemberExecutor(mesh.exchange, lifecycle)
     on_remotes = RemoteExecutor(store, cluster, lifecycle, followers, remotes)
+    members = agent_members.AgentMembers(mesh.exchange, lifecycle, on_members)
+    workers = WorkerRegistry(lifecycle, members.arrange)
     lifecycle.executors.update(worker=on_workers, member=on_members, remote=on_remotes)
-    lifecycle.on_settled.append(members.reply)
+    lifecycle.on_settled += [members.reply, partial(children.turn_settled, lifecycle)]
+    lifecycle.on_ended += [journal.forget_waits, partial(children.task_ended, lifecycle)]
+    mesh.exchange.on_delete.append(partial(project_tasks.delete, lifecycle))
     mesh.exchange.answerers.update(
         {agent_members.KIND: members, BRIDGE: on_members, operator.KIND: operator.OperatorInbox()}
     )
     mesh.exchange.on_leave.append(lambda tx, _: tx.later(members.arrange))  # a name may have come free
-    cluster.on_gone += [mesh.exchange.clear_hub, on_workers.clear_hub, on_remotes.clear_hub]
+    cluster.on_gone += [mesh.exchange.clear_hub, workers.clear_hub, on_remotes.clear_hub]
     cluster.report = stats.report
     store.listen(CallerClosed, lambda notice: stats.callers.pop(notice.caller, None))
 
-    operations, links = (
-        Operations(store, lifecycle, followers, stats, settings),
-        WorkerLinks(store, on_workers, cluster),
-    )
-    calls = Calls(mesh, members, followers, remotes)
-    gateway = Gateway(stats, lifecycle, followers, operations, links, members, remotes, calls)
-    admission = Admission(access, store.bus, stats, settings.requests_per_minute)
+    absences = Absences(store, lifecycle, settings.wait_for_worker_ms)
+    operations = Operations(store, lifecycle, followers, absences, stats, settings)
+    links = WorkerLinks(store, workers, Outputs(lifecycle, settings.max_output_bytes), cluster)
+    calls = Calls(mesh, lifecycle, members, followers)
+    gateway = Gateway(stats, lifecycle, followers, operations, links, members, remotes, calls, absences)
+    admission = Admission(access, stats=stats)
     core = Core(home, settings, admin_token, store, cluster, mesh, gateway, access, admission)
 
-    deadlines = Deadlines(store, lifecycle, on_workers, home, settings.inbound_timeout_ms)
+    deadlines = Deadlines(store, lifecycle, workers, home, settings.inbound_timeout_ms)
     core.chores += [
         (WebhookSender(store, cluster, followers, networks(settings.webhook_networks)).look, 0),
         (deadlines.sweep, 0.2),
+        (absences.sweep, 0.2),
+        (Suspects(links, on_workers, lifecycle.queues).sweep, 0.2),
+        (partial(journal.fire_timers, store, lifecycle), 0.2),
+        (partial(schedules.start_those_due, store, lifecycle), 0.2),
         (deadlines.tidy, 60),
         (remotes.refresh_those_due, 0.25),
         (mesh.expire_mail, 1),

@@ -8,5 +8,6 @@ from meshgate.storage.rows.catalog import *  # noqa: F403
 from meshgate.storage.rows.hubs import *  # noqa: F403
 from meshgate.storage.rows.mesh import *  # noqa: F403
 from meshgate.storage.rows.tasks import *  # noqa: F403
+from meshgate.storage.rows.workflows import *  # noqa: F403
 
 FORMAT = 2

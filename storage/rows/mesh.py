@@ -109,3 +109,4 @@ class Mail(Row, frozen=True):
     sequence: int
     size: int
     expires: int
+    cause: str = ""  # for the task that it may become

@@ -8,6 +8,7 @@ from msgspec import Raw
 from meshgate.storage.tables import Row, table
 from meshgate.wire.a2a import State
 from meshgate.wire.presets import Preset
+from meshgate.wire.worker import Details
 
 
 @table("preset", "name", resident=True, order="created")
@@ -18,6 +19,7 @@ class PresetRow(Row, frozen=True):
     created: int
     published: bool  # it has had its inbound, once
     spec: Preset
+    offered_by: str = ""  # the id of the worker's token
 
 
 @table("worker", "id", resident=True, order="id")
@@ -31,23 +33,31 @@ class Worker(Row, frozen=True):
     link: str = ""
     draining: bool = False
     hung_up: bool = False  # it closed the socket itself, so it is probably dead
+    isolates: bool = False  # it can start workers that are `apart`
+    apart: bool = False  # it runs suspects alone, one at a time
+    abandoned: int = 0  # stopped turns that still hold a thread
 
 
-TaskOrigin = Literal["a2a", "mesh"]  # what began it, and so who gets its result
+TaskOrigin = Literal["a2a", "mesh", "child", "schedule"]  # what began it, and so who gets its result
 ExecutorKind = Literal["worker", "member", "remote"]  # what runs it
-Phase = Literal["", "held", "ready", "running", "merged"]
+Phase = Literal["", "held", "ready", "running", "merged", "suspended"]
 
 
 @table(
     "task",
     "id",
-    indexes=["inbound owner state updated", "context_id updated", "state updated"],
+    indexes=[
+        "inbound owner state updated",
+        "context_id updated",
+        "state updated",
+        "caller_name state updated",
+        "short",
+    ],
     resident="active",
     groups={
         "inbound": attrgetter("inbound"),
-        "session": attrgetter("session"),
-        "ready": lambda task: task.phase == "ready" and task.preset,
-        "slot": lambda task: task.worker and (task.worker, task.preset),
+        "session": lambda task: not task.merged_into and task.session,
+        "slot": lambda task: task.phase == "running" and (task.worker, task.preset),
         "merged_into": attrgetter("merged_into"),
     },
     order="submitted",
@@ -55,8 +65,8 @@ Phase = Literal["", "held", "ready", "running", "merged"]
 class Task(Row, frozen=True):
     """Where a task stands. What was said in it is in its events.
 
-    An active task is `held` behind another of its session, `ready` for a worker, `running`,
-    or `merged` into the running turn that read it from its inbox.
+    An active task is in memory. It is `held` behind another of its session, `ready` for its executor,
+    `running`, or `merged` into the turn that read it from its inbox. A `suspended` one is on disk alone.
     """
 
     id: str
@@ -69,32 +79,88 @@ class Task(Row, frozen=True):
     state: State = "TASK_STATE_SUBMITTED"
     origin: TaskOrigin = "a2a"
     executor: ExecutorKind = "worker"
+    short: str = ""  # the end of its id, by which people look it up
     skill: str = ""
-    sender: str = ""
     session: str = ""
-    seq: int = 0  # its last event
-    input: int = 0  # the event with the message that this turn answers
+
+    # Whom it is for.
+    sender: str = ""
+    caller: str = ""  # the id by which queues are shared; a child has its parent's
+    caller_name: str = ""
+    base_url: str = ""  # at which the caller reaches the hub
+    readable: str = ""  # the project whose history the caller may read
+    details: bool = False  # it has a row in `TaskDetails`
+    traceparent: str = ""
+    trace: bool = False
+    hooks: bool = False
+
+    # Its events.
+    seq: int = 0  # the last
+    input: int = 0  # the message that this turn answers
+    heard: int = 0  # the last message: that one, or the answer to a question of a durable turn
+    input_size: int = 0
+    size: int = 0  # of its output
+    logged: int = 0  # bytes in `TaskLog`
+
+    # This turn.
     turn: int = 0
     active: bool = False
     phase: Phase = ""
-    submitted: int = 0  # this turn
-    started: int = 0  # this run
-    worker: str = ""  # or the hub that calls the remote agent
+    submitted: int = 0  # when it last joined the queue
+    began: int = 0  # when it first ran
+    home: str = ""  # the worker that holds its session's live state
+    attempt: int = 0  # its starts, other than those after a suspension
+    deaths: int = 0  # of workers while they ran it, since its last journal entry
+    suspect: bool = False  # it was running when a worker died, so it runs apart
+    resumed: bool = False  # it has been suspended, and goes on
+    used: int = 0  # microseconds of its timeout, in the runs before this one
+    steps: int = 0
+    asked: bool = False  # it has rows in `Question`
+    mark: str = ""  # how far its stored output has come, in its worker's own terms
+    question: str = ""  # the id of the one that its caller is to answer
+
+    # This run.
     run: int = 0  # rises with every start; output of an older run is dropped
-    attempt: int = 0  # starts of this turn
-    output: int = 0  # the last output stored of this run
-    size: int = 0
+    started: int = 0
+    worker: str = ""  # or the hub that calls the remote agent
+    output: int = 0  # the last output stored
+
+    # Its place among other tasks.
     chain: str = ""  # the sessions that wait for it, with spaces between
+    parent: str = ""
+    root: str = ""  # of a child: its furthest ancestor
+    children: bool = False
+    tool: bool = False  # it is the call of a remote skill as a tool
+    cause: str = ""  # the first of the messages that led to it; see `cascades`
     merged_into: str = ""
-    project: str = ""  # for a task that a mesh message began
-    mesh_sequence: int = 0  # that message; or, on a bridge to a member, the last one either way
+    project: str = ""  # if it is done for a project: for a mesh message, or a schedule
+    mesh_sequence: int = 0  # the message that it answers; or, when a member runs it, the last either way
+    answer_sequence: int = 0  # of a child: the message that holds its last answer
+    recorded: bool = False  # of a child: the call and its answer are in its project's history
     alone: bool = False  # it never enters another turn's inbox
-    trace: bool = False
-    hooks: bool = False
-    reply: bool = False  # it ended with a direct reply
+
+    # How it ended.
+    reply: bool = False  # with a direct reply
     error: str = ""  # a code
     status_text: str = ""
     detail: str = ""  # for the operator alone
+
+
+@table("task_details", "task")
+class TaskDetails(Row, frozen=True):
+    task: str
+    details: Details
+
+
+@table("task_log", "task place")
+class TaskLog(Row, frozen=True):
+    """A record that a turn logged."""
+
+    task: str
+    place: int
+    at: int
+    level: str
+    text: str
 
 
 @table("event", "task seq")
@@ -165,17 +231,19 @@ class Hook(Row, frozen=True):
 
 @table("exchange", "project sequence")
 class AwaitedReply(Row, frozen=True):
-    """A mesh message that a task sent and awaits an answer to."""
+    """A mesh message whose reply goes to a task.
+
+    An `ask` is answered by the member that runs that child. A `question` is one that a mesh task asked,
+    and a `child` one that a child asked its parent.
+    """
 
     project: str
     sequence: int
     task: str
-    kind: Literal["ask", "question"]
-    answer: int = 0  # the reply's sequence
-    error: str = ""
+    kind: Literal["ask", "question", "child"]
 
 
-@table("remote_context", "outbound conversation")
+@table("remote_context", "outbound conversation", indexes=["updated"])
 class RemoteContext(Row, frozen=True):
     outbound: str
     conversation: str

@@ -233,9 +233,13 @@ def ids(page):
 
 
 def streamed(events):
-    """The text of the chunks among these events."""
-    chunks = [event["artifactUpdate"]["artifact"] for event in events if "artifactUpdate" in event]
-    return text({"artifacts": chunks})
+    """The text that the chunks among these events come to."""
+    texts = {}
+    for chunk in (event["artifactUpdate"] for event in events if "artifactUpdate" in event):
+        name = chunk["artifact"]["artifactId"]
+        before = texts.get(name, "") if chunk.get("append") else ""
+        texts[name] = before + text({"artifacts": [chunk["artifact"]]})
+    return "".join(texts.values())
 
 
 def states(events):

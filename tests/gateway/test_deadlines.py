@@ -7,31 +7,41 @@ import gevent
 import pytest
 
 from meshgate.errors import Unavailable
+from meshgate.gateway.executors.worker_slots import WorkerExecutor
 from meshgate.gateway.executors.workers import WorkerRegistry
 from meshgate.gateway.stats import Stats
-from meshgate.gateway.tasks import deadlines
+from meshgate.gateway.tasks import absences, deadlines
 from meshgate.gateway.tasks.follow import Followers
 from meshgate.gateway.tasks.lifecycle import Lifecycle
+from meshgate.gateway.tasks.queues import Queues
 from meshgate.home import Home
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.notices import ForWorker
-from meshgate.storage.rows import Event, Task, Worker
+from meshgate.storage.rows import Event, PresetRow, Task, Worker
 from meshgate.storage.store import Store
 from meshgate.wire import a2a, worker
 from meshgate.wire.presets import Preset
+from meshgate.wire.text import now_us
 
 
 class Rig:
     def __init__(self, folder):
         self.now = 0.0
-        self.home, self.lifecycle = Home(folder), Lifecycle(Stats())
-        self.store = Store(Sqlite(folder / "store"), Bus(), pytest.fail)
+        self.home, self.store = Home(folder), Store(Sqlite(folder / "store"), Bus(), pytest.fail)
         self.store.listen(ForWorker, lambda _: None)
-        self.followers, self.registry = Followers(self.store), WorkerRegistry(self.lifecycle, 1000, id)
-        self.lifecycle.executors["worker"] = self.registry
+        self.lifecycle, self.followers = (
+            Lifecycle(Stats(), Queues(self.store.live, 10)),
+            Followers(self.store),
+        )
+        self.lifecycle.executors["worker"] = WorkerExecutor(self.lifecycle, 0)
+        self.registry = WorkerRegistry(self.lifecycle, id)
+        self.store.write(lambda tx: tx.put(PresetRow("echo", 1, True, Preset("echo"))))
+
+    def start_clocks(self):
         self.deadlines = deadlines.Deadlines(self.store, self.lifecycle, self.registry, self.home, 0)
+        self.absences = absences.Absences(self.store, self.lifecycle, 300_000)
 
     def submit(self):
         task = Task("t", "in", "owner", "context", "echo", 1, 1)
@@ -40,16 +50,17 @@ class Rig:
 
     def attach(self, **options):
         offer = worker.Offer(1, "w", "label", "1", [Preset("echo", publish=False, **options)])
-        self.store.write(lambda tx: self.registry.attach(tx, offer, "hub", "link"))
+        self.store.write(lambda tx: self.registry.attach(tx, offer, "hub", "link", "admin"))
 
     def detach(self, hung_up=False):
         self.store.write(lambda tx: self.registry.detach(tx, "w", "link", hung_up))
 
     def after(self, seconds):
         """The task's phase or error, once so much time has passed."""
-        self.deadlines.sweep()
-        self.now += seconds
-        self.deadlines.sweep()
+        for passed in [0, *[1] * seconds]:
+            self.now += passed
+            self.deadlines.sweep()
+            self.absences.sweep()
         task = self.store.read(lambda db: db.get(Task, "t"))
         return task.phase or task.error
 
@@ -58,13 +69,33 @@ class Rig:
 def rig(tmp_path, monkeypatch):
     made = Rig(tmp_path)
     monkeypatch.setattr(deadlines, "time", types.SimpleNamespace(monotonic=lambda: made.now))
+    monkeypatch.setattr(absences, "now_us", lambda: now_us() + int(made.now * 1e6))
+    made.start_clocks()
     made.submit()
     yield made
     made.store.close()
 
 
-def test_a_task_waits_30_seconds_for_a_worker(rig):
-    assert [rig.after(29), rig.after(2)] == ["ready", "no_worker"]
+def test_a_task_waits_for_a_worker_says_so_and_at_last_gives_up(rig):
+    assert rig.after(4) == "ready"
+    assert "Waiting for a worker" in rig.store.live.get(Task, "t").status_text
+    assert (rig.after(55), rig.absences.is_long("echo")) == ("ready", False)
+    assert (rig.after(2), rig.absences.is_long("echo")) == ("ready", True)
+    assert [rig.after(235), rig.after(6)] == ["ready", "no_worker"]
+
+
+def test_a_timeout_counts_only_the_time_in_which_the_turn_could_run_and_report(rig):
+    rig.attach(timeout=5)
+    assert rig.after(2) == "running"
+    rig.now += 40  # the hub itself stood still
+    assert rig.after(0) == "running"
+    rig.store.fault = "locked"
+    assert rig.after(20) == "running"
+    rig.store.fault = ""
+    rig.detach()
+    assert rig.after(20) == "running"
+    rig.attach(timeout=5)
+    assert [rig.after(1), rig.after(2)] == ["running", "timeout"]
 
 
 def test_a_worker_that_comes_in_time_runs_it(rig):

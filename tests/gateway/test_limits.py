@@ -1,9 +1,9 @@
-"""The quota, the rate limit and the other limits that settings give."""
+"""The limit on running tasks, the rate limit and the other limits that settings give."""
 
 import pytest
 
-from tests.gateway.caller import AGENTS, Caller, Refusal, new_token, publish, read, said, state, states, text
-from tests.support.hubs import RunningHub
+from tests.gateway.caller import AGENTS, Caller, Refusal, new_token, publish, read, said, state, text
+from tests.support.hubs import RunningHub, until
 
 RATE = 12
 
@@ -22,17 +22,14 @@ def client(hub, binding):
     return Caller(hub, inbound, binding, token=new_token(hub, inbounds=[inbound]))
 
 
-def test_a_task_over_the_quota_is_created_and_fails_at_once(hub, client, gate, runs):
+def test_a_task_over_the_inbounds_limit_waits_for_a_running_one_to_end(hub, client, gate, runs):
     client.send("ask Well?")
     first, _ = (client.send(f"wait {gate}", wait=False) for _ in range(2))
-    over = client.send(f"mark {runs}; say hi", messageId="m")
-    assert (state(over), "max_concurrent_tasks" in said(over), runs.marks) == ("FAILED", True, 0)
-    assert read(hub, "task", id=over["id"])["error"]["code"] == "quota"
-    assert states(client.stream())[-1] == "FAILED"
-    assert state(hub.act("inbound.sendTest", id=client.id, text="say hi")["task"]) == "FAILED"
+    over = client.send(f"mark {runs}; say hi", wait=False)
     assert text(hub.act("inbound.sendTest", id="actor", text="say hi")["task"]) == "hi"
+    assert (read(hub, "task", id=over["id"])["state"], runs.marks) == ("TASK_STATE_SUBMITTED", 0)
     client.cancel(first)
-    assert text(client.send(f"mark {runs}; say hi", messageId="m")) == "hi"
+    until(lambda: read(hub, "task", id=over["id"])["state"] == "TASK_STATE_COMPLETED")
 
 
 def test_the_rate_is_per_token_and_says_when_to_come_back(hub, client):

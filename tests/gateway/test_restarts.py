@@ -40,7 +40,8 @@ def test_a_stream_resumes_exactly_and_a_repeat_waits_across_a_crash(each_hub, ga
     gate.set()
     _, *after = resumed
     assert (streamed(before + after), states(after)) == (counted(300) * 2, ["COMPLETED"])
-    assert list(repeat) == before + after
+    again = list(repeat)  # one stream from the start, so its closing chunk holds the whole text
+    assert (again[:-2], streamed(again)) == ((before + after)[:-2], counted(300) * 2)
     assert runs.marks == 1
 
 

@@ -11,7 +11,8 @@ def test_three_words_are_chunks_of_one_artifact(caller):
     chunks = [event["artifactUpdate"] for event in rest if "artifactUpdate" in event]
     assert states([first, *rest]) == ["SUBMITTED", "WORKING", "COMPLETED"]
     assert len({chunk["artifact"]["artifactId"] for chunk in chunks}) == 1
-    assert [chunk.get("append", False) for chunk in chunks] == [False] + [True] * (len(chunks) - 1)
+    assert [chunk.get("append", False) for chunk in chunks] == [False, True, True, False]
+    assert chunks[-1]["artifact"]["parts"] == [{"text": "one two three"}]
     assert [chunk.get("lastChunk", False) for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
     assert streamed(rest) == "one two three"
     assert caller.get(first["task"])["artifacts"][0]["parts"] == [{"text": "one two three"}]
@@ -67,7 +68,7 @@ def test_subscribers_get_the_task_so_far_and_then_the_same_events(caller, gate):
     leaver.close()
     gate.set()
     rest = list(sender)
-    assert streamed(rest) == "bc"
+    assert (streamed(rest[:2]), streamed(rest)) == ("bc", "abc")
     assert [list(events) for events in subscribers] == [rest, rest]
 
 
@@ -76,7 +77,7 @@ def test_a_subscriber_who_joins_a_fast_stream_misses_and_doubles_nothing(actor, 
     subscribers = [actor.subscribe(task) for _ in range(6)]
     gate.set()
     for first, *rest in subscribers:
-        assert text(first["task"]) + streamed(rest) == counted(1500)
+        assert text(first["task"]) + streamed(rest[:-2]) == streamed(rest) == counted(1500)
 
 
 @pytest.mark.parametrize("verb", ["GET", "POST"])
@@ -88,6 +89,11 @@ def test_subscribe_takes_either_verb_and_no_body(actor, verb, media_type):
         assert next(answer(response)) == {"task": task}
 
 
+def unclosed(events):
+    """Without the closing chunks, which hold the whole artifact only in a stream that gave its start."""
+    return [event for event in events if not event.get("artifactUpdate", {}).get("lastChunk")]
+
+
 def test_a_stream_resumes_after_each_of_its_events(caller):
     events = caller.stream("count 3; progress half; report; say end")
     whole = list(events)
@@ -97,7 +103,8 @@ def test_a_stream_resumes_after_each_of_its_events(caller):
         first, *rest = resumed
         assert first["task"]["id"] == task["id"]
         assert not text(first["task"]), "the caller has those chunks already"
-        assert (rest, resumed.ids[1:]) == (whole[place:], events.ids[place:])
+        assert (unclosed(rest), resumed.ids[1:]) == (unclosed(whole[place:]), events.ids[place:])
+        assert streamed(whole[:place] + rest) == streamed(whole)
     with refused("UNSUPPORTED_OPERATION"):
         caller.subscribe(task, after=events.ids[-1])
 

@@ -13,6 +13,7 @@ MODULES = {
     "serve": ("serve",),
     "worker": ("worker",),
     "call": ("call",),
+    "questions": ("questions", "answer"),
     "mesh.commands": ("hub", "project", "connect", "send", "peers", "history"),
     "operate.gateway": (
         "status",

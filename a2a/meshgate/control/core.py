@@ -13,6 +13,7 @@ from meshgate.gateway.executors.worker_calls import Calls
 from meshgate.gateway.executors.worker_sockets import WorkerLinks
 from meshgate.gateway.operations import Operations
 from meshgate.gateway.stats import Stats
+from meshgate.gateway.tasks.absences import Absences
 from meshgate.gateway.tasks.follow import Followers
 from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.home import Home
@@ -32,6 +33,7 @@ class Gateway:
     members: AgentMembers
     remotes: Remotes
     calls: Calls
+    absences: Absences
 
 
 @dataclass

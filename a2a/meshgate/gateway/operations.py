@@ -11,6 +11,8 @@ from meshgate.gateway.access.principal import STRANGERS
 from meshgate.gateway.catalog import cards, inbounds
 from meshgate.gateway.stats import Stats
 from meshgate.gateway.tasks import event_log, listing
+from meshgate.gateway.tasks.absences import Absences
+from meshgate.gateway.tasks.closing import reshaped
 from meshgate.gateway.tasks.follow import Follower, Followers
 from meshgate.gateway.tasks.intake import Intake, owned
 from meshgate.gateway.tasks.lifecycle import Lifecycle
@@ -32,15 +34,22 @@ Item = tuple[int, Any, bool]  # an event's id, its StreamResponse in JSON, and w
 Stream = Generator[list[Item], None, None]
 """Gives what is ready, at once. An empty list is a quiet moment. Any refusal comes before the first."""
 
+_STREAMS = ("SendStreamingMessage", "SubscribeToTask")
 _DEFAULTS = a2a.SendConfiguration()
 
 
 class Operations:
     def __init__(
-        self, store: Store, lifecycle: Lifecycle, followers: Followers, stats: Stats, settings: Settings
+        self,
+        store: Store,
+        lifecycle: Lifecycle,
+        followers: Followers,
+        absences: Absences,
+        stats: Stats,
+        settings: Settings,
     ) -> None:
         self._store, self._lifecycle, self._followers, self._stats = store, lifecycle, followers, stats
-        self._quota = settings.max_concurrent_tasks
+        self._absences = absences
         self._webhook_networks = networks(settings.webhook_networks)
         self._by_name: dict[str, Callable[[Call, Any], Any]] = {
             "SendMessage": self.send,
@@ -64,7 +73,8 @@ class Operations:
         versions = inbounds.preset_of(self._store.live, call.inbound).versions
         if call.version not in versions:
             raise VersionNotSupported(f"This agent speaks A2A {' and '.join(versions)}, not {call.version}.")
-        return self._by_name[name](call, request)
+        result = self._by_name[name](call, request)
+        return reshaped(result, call.version, request) if name in _STREAMS else result
 
     def send(self, call: Call, request: a2a.SendMessageRequest) -> a2a.StreamResponse:
         answer = self.run_turn(call, request)
@@ -74,17 +84,22 @@ class Operations:
             return a2a.StreamResponse(message=answer.status.message)
         return a2a.StreamResponse(answer)
 
-    def run_turn(self, call: Call, request: a2a.SendMessageRequest) -> a2a.Task:
+    def run_turn(
+        self, call: Call, request: a2a.SendMessageRequest, accepted: Callable[[str], object] | None = None
+    ) -> a2a.Task:
+        """`accepted` is given the task's id once it is stored, before the wait."""
         options = request.configuration or _DEFAULTS
         with self._submitted(call, request, eager=False) as (follower, task):
-            waits = task.active and not options.return_immediately
+            if accepted:
+                accepted(task.id)
+            waits = task.state in states.ACTIVE and not options.return_immediately
             folded = self._until_settled(follower, task) if waits else event_log.load(self._store, task)
         return folded.task(options.history_length)
 
     def stream(self, call: Call, request: a2a.SendMessageRequest) -> Stream:
         history_length = (request.configuration or _DEFAULTS).history_length
         with self._submitted(call, request, eager=True) as (follower, task):
-            yield from self._relay(follower, task, task.input, history_length)
+            yield from self._relay(follower, task, task.heard, history_length)
 
     def subscribe(self, call: Call, request: a2a.TaskRequest) -> Stream:
         with self._followers.follow(request.id) as follower:
@@ -184,7 +199,7 @@ class Operations:
             if config
             else None
         )
-        return Intake(self._store.live, call, request.message, hook)
+        return Intake(self._store.live, call, request, hook)
 
     @contextmanager
     def _submitted(
@@ -192,8 +207,10 @@ class Operations:
     ) -> Iterator[tuple[Follower, Task]]:
         """The message's task, or for a repeat the first one's, followed from before its row was read."""
         intake = self._intake(call, request)
+        waits = eager or not (request.configuration or _DEFAULTS).return_immediately
+        absent = waits and self._absences.is_long(call.inbound.preset)
         with self._followers.follow(intake.task_id, eager=eager) as follower:
-            task, fresh = self._store.write(partial(intake.write, self._lifecycle, self._quota), intake.needs)
+            task, fresh = self._store.write(partial(intake.write, self._lifecycle, absent), intake.needs)
             if fresh:
                 yield follower, task
                 return
@@ -206,7 +223,7 @@ class Operations:
         while True:
             for event in follower.take():
                 event_log.fold((event,), folded)
-                if event.kind == "settled" and event.seq > task.input:
+                if event.kind == "settled" and event.seq > task.heard:
                     return folded
 
     def _is_direct_reply(self, answer: a2a.Task, asked: a2a.Message) -> bool:

@@ -1,6 +1,7 @@
 """A message that has been checked and is ready to store. The costly work is done here, outside the write."""
 
 from hashlib import blake2b
+from typing import NamedTuple
 
 from meshgate.errors import MessageRejected, PayloadTooLarge, UnknownReply
 from meshgate.storage.rows import MessageId
@@ -12,11 +13,23 @@ from meshgate.wire.text import new_id, quoted
 _ENVELOPE_BYTES = 1024  # more than the hub adds on the way to a recipient
 
 
-class Draft:
-    __slots__ = ("alone", "chain", "digest", "reply_to", "search", "send", "size")
+class Cause(NamedTuple):
+    """What a message from an agent passes on to the task that it may become."""
 
-    def __init__(self, project: str, sender: str, send: mesh.Send, *, chain: str = "", alone: bool = False):
-        """`chain` and `alone` are for the task that it may become."""
+    root: str = ""  # names the message or task that began it all
+    chain: str = ""  # the sessions that wait for its answer
+    alone: bool = False  # it must have a turn of its own
+    traceparent: str = ""
+    on_record: bool = False  # it only records a call between agents, and becomes no task
+
+
+NO_CAUSE = Cause()
+
+
+class Draft:
+    __slots__ = ("cause", "digest", "reply_to", "search", "send", "size")
+
+    def __init__(self, project: str, sender: str, send: mesh.Send, cause: Cause = NO_CAUSE):
         mesh.check_name("messageId", send.message_id, MessageRejected)
         direct = send.target.type == "agent"
         if direct and mesh.check_name("member name", send.target.name, MessageRejected) == sender:
@@ -31,11 +44,11 @@ class Draft:
             if home != project:
                 raise UnknownReply(f"replyTo {send.reply_to} is not in the project {project!r}.")
         text, _ = content.unpack(send.payload, send.attachments)
-        self.send, self.chain, self.alone = send, chain, alone
+        self.send, self.cause = send, cause
         self.search = searchable(text)
         self.size = content.size(send.payload, send.attachments)
         same = (project, sender, direct and send.target.name, send.payload, send.attachments, send.reply_to)
-        encoded = encode(same)
+        encoded = encode((*same, send.skill) if send.skill else same)
         if len(encoded) > mesh.MAX_FRAME_BYTES - _ENVELOPE_BYTES:
             raise PayloadTooLarge("With its escapes, the message would not fit in a frame. Use gzip+base64.")
         self.digest = blake2b(encoded, digest_size=16).hexdigest()

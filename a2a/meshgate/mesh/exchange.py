@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from meshgate.errors import MessageIdConflict, NameInUse, Refused
 from meshgate.mesh import mailboxes, projects
-from meshgate.mesh.draft import Draft
+from meshgate.mesh.draft import Cause, Draft
 from meshgate.mesh.outcomes import Answerer, OutcomeLog
 from meshgate.mesh.run import MessageRun
 from meshgate.storage import notices
@@ -30,6 +30,7 @@ class Exchange:
         self.answerers: dict[str, Answerer] = {}
         self.outcomes = OutcomeLog(self.answerers)
         self.on_leave: list[Callable[[Tx, Presence], None]] = []
+        self.on_delete: list[Callable[[Tx, str], None]] = []  # of a project
         self._mailbox_ttl = mailbox_ttl_ms * 1000
 
     def join(self, tx: Tx, presence: Presence, *, passing: bool = False) -> list[Mail]:
@@ -42,8 +43,15 @@ class Exchange:
         member = mailboxes.remember(tx, presence.project, presence.name, presence.mailbox)
         waiting = mailboxes.waiting(tx, member) if presence.mailbox else []
         for mail in waiting if presence.kind else ():
-            tx.later(self._hand_over, presence, mail.sequence, 0, "", False)
+            tx.later(self._hand_over, presence, mail.sequence, 0, Cause(mail.cause))
         return waiting
+
+    def delete_project(self, tx: Tx, name: str) -> bool:
+        """With all that was said in it, and all that its agents did for it."""
+        if deleted := projects.delete(tx, name):
+            for listener in self.on_delete:
+                listener(tx, name)
+        return deleted
 
     def check_free(self, tx: Tx, project: str, name: str) -> None:
         projects.need(tx.live, project)
@@ -59,7 +67,7 @@ class Exchange:
         for presence in tx.live.group(Presence, "hub", hub):
             by_project[presence.project].append(presence)
         for project, leaving in by_project.items():
-            self._remove(tx, project, leaving, reason)
+            self._remove(tx, project, leaving, reason, hub_lost=True)
 
     def post(self, tx: Tx, sender: Presence, draft: Draft) -> Accepted:
         [result] = self.post_all(tx, sender, [draft])
@@ -84,6 +92,8 @@ class Exchange:
                     results.append(self._repeat(tx, sender, draft, earlier))
                 else:
                     run = run or MessageRun(tx, sender, draft)
+                    if run.answered_here and not draft.send.auto and not draft.cause.on_record:
+                        self.answerers[run.present[0].kind].check_room(tx, run.present[0], sender)
                     results.append((run.add(draft), run.recipients))
             except Refused as refusal:
                 results.append(refusal.with_traceback(None))  # which would make a cycle with `results`
@@ -97,20 +107,25 @@ class Exchange:
         delivery, draft = run.close(), run.opening
         if run.mail:
             expires = run.now + self._mailbox_ttl
-            mailboxes.add(tx, Mail(delivery.project, run.recipients[0], run.first, draft.size, expires))
+            mailboxes.add(
+                tx,
+                Mail(delivery.project, run.recipients[0], run.first, draft.size, expires, draft.cause.root),
+            )
         if sockets := [one.id for one in run.present if not one.kind]:
             lean = [replace(message, text="") for message in run.messages]
             tx.notify(notices.Posted(sockets, run.ids, run.mail, lean))
         for one in run.present:
             for place in range(len(run.ids)) if one.kind else ():
-                tx.later(self._hand_over, one, run.first, place, draft.chain, draft.alone)
+                tx.later(self._hand_over, one, run.first, place, draft.cause)
         if not run.present:
             self.outcomes.tell(tx, delivery, 0, run.sender.id)
 
-    def _remove(self, tx: Tx, project: str, leaving: list[Presence], reason: mesh.LeaveReason) -> None:
+    def _remove(
+        self, tx: Tx, project: str, leaving: list[Presence], reason: mesh.LeaveReason, hub_lost: bool = False
+    ) -> None:
         for presence in leaving:
             tx.delete(presence)
-        self.outcomes.give_up_on(tx, project, {presence.name for presence in leaving})
+        self.outcomes.give_up_on(tx, project, {presence.name for presence in leaving}, hub_lost)
         for presence in leaving:
             tx.notify(notices.Left(presence, reason))
             for listener in self.on_leave:
@@ -125,13 +140,13 @@ class Exchange:
         self.outcomes.tell(tx, delivery, earlier.sequence - earlier.first, sender.id)
         return tx.need(Message, (earlier.project, earlier.sequence)), list(delivery.marks)
 
-    def _hand_over(self, tx: Tx, me: Presence, first: int, place: int, chain: str, alone: bool) -> None:
+    def _hand_over(self, tx: Tx, me: Presence, first: int, place: int, cause: Cause) -> None:
         if tx.get(Presence, (me.project, me.name)) != me:
             return
         error = None
         try:
             message = opened(tx.need(Message, (me.project, first + place)))
-            self.answerers[me.kind].receive(tx, me, message, chain, alone)
+            self.answerers[me.kind].receive(tx, me, message, cause)
         except Refused as refusal:
             error = str(refusal)
         self.outcomes.answer(tx, me, first, [place], error)

@@ -56,7 +56,7 @@ def page(
             return []
         return db.find(Message, order="sequence", sequence__ge=min(taken), sequence__le=max(taken), **where)
 
-    return store.scan(query) if text else store.read(query)
+    return store.search(query) if text else store.read(query)
 
 
 def serialised(message: Message, with_auto: bool) -> bytes:

@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from meshgate.mesh import mailboxes
+from meshgate.mesh.draft import Cause
 from meshgate.storage import notices
 from meshgate.storage.rows import MARKS, UNANSWERED, Delivery, Mail, Presence
 from meshgate.storage.transaction import Tx
@@ -18,8 +19,11 @@ _PENDING = MARKS["pending"]
 class Answerer(Protocol):
     """Answers for the presences of one kind that have no socket."""
 
-    def receive(self, tx: Tx, me: Presence, message: mesh.Message, chain: str, alone: bool) -> None:
-        """Takes a message, or raises `Refused` before it has changed anything."""
+    def check_room(self, tx: Tx, me: Presence, sender: Presence) -> None:
+        """Refuses a direct message before it is stored, if it could not be taken."""
+
+    def receive(self, tx: Tx, me: Presence, message: mesh.Message, cause: Cause) -> None:
+        """Takes a message, or raises `Refused`."""
 
     def undelivered(self, tx: Tx, me: Presence, sequence: int, why: str) -> None:
         """Learns that a message which it sent will not arrive, or will get no answer."""
@@ -38,8 +42,11 @@ class OutcomeLog:
         if delivery and marks and (places := [place for place in places if marks[place] in UNANSWERED]):
             self._settle(tx, delivery, {me.name: places}, "delivered" if error is None else "failed", error)
 
-    def give_up_on(self, tx: Tx, project: str, names: Collection[str]) -> None:
-        """They have left. All together, since a broadcast's row is costly to rewrite for each."""
+    def give_up_on(self, tx: Tx, project: str, names: Collection[str], hub_lost: bool) -> None:
+        """They have left. All together, since a broadcast's row is costly to rewrite for each.
+
+        If it was their hub that went, they may have the messages, and come back to answer.
+        """
         for delivery in list(tx.live.group(Delivery, "project", project)):
             pending = {
                 name: [place for place, mark in enumerate(delivery.marks[name]) if mark == _PENDING]
@@ -47,7 +54,9 @@ class OutcomeLog:
                 if _PENDING in delivery.marks[name]
             }
             if pending:
-                self._settle(tx, delivery, pending, "queued" if delivery.mail else "disconnected")
+                self._settle(
+                    tx, delivery, pending, "queued" if delivery.mail else "disconnected", final=not hub_lost
+                )
 
     def expire_mail(self, tx: Tx, limit: int = 500) -> None:
         for mail in tx.find(Mail, expires__lt=tx.now(), order="expires", limit=limit):
@@ -68,6 +77,7 @@ class OutcomeLog:
         places: Mapping[str, Sequence[int]],
         status: mesh.Status,
         error: str | None = None,
+        final: bool = True,
     ) -> None:
         marks, errors, mark = delivery.marks.copy(), delivery.errors, MARKS[status]
         for name, some in places.items():
@@ -77,7 +87,7 @@ class OutcomeLog:
             marks[name] = "".join(letters)
             if error is not None:
                 errors = errors | {name: errors.get(name, {}) | dict.fromkeys(some, error)}
-            self._report(tx, delivery, name, some, status, error)
+            self._report(tx, delivery, name, some, status, error, final)
         tx.put(replace(delivery, marks=marks, errors=errors, open=_PENDING in "".join(marks.values())))
 
     def _report(
@@ -88,11 +98,12 @@ class OutcomeLog:
         places: Sequence[int],
         status: mesh.Status,
         error: str | None,
+        final: bool,
     ) -> None:
         sender = tx.get(Presence, (delivery.project, delivery.sender))
         if delivery.mail and status != "queued":
             mailboxes.remove(tx, delivery.project, name, delivery.first)
-        if sender and sender.kind and status not in ("delivered", "queued"):
+        if final and sender and sender.kind and status not in ("delivered", "queued"):
             why = f"{name!r} did not take the message: {error or status}."
             for place in places:
                 tx.later(self._answerers[sender.kind].undelivered, sender, delivery.first + place, why)

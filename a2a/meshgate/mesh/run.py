@@ -27,6 +27,7 @@ class MessageRun:
         self._tx, self._project = tx, projects.need(tx.live, sender.project)
         self._target, self.present, self.mail = _recipients(tx, sender, opening)
         self.recipients = [self._target.name] if self._target.name else [one.name for one in self.present]
+        self.answered_here = bool(self._target.name and self.present and self.present[0].kind)
         self.first = self._project.sequence + 1
         self.now = tx.now()
         self.ids: list[str] = []
@@ -57,6 +58,7 @@ class MessageRun:
             send.attachments,
             self.now // 1000,
             send.reply_to,
+            skill=send.skill,
         )
         stored = msgspec.Raw(encode(body))
         message = Message(

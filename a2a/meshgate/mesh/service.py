@@ -25,7 +25,7 @@ class Mesh:
         """Sends for someone who has no socket."""
         mesh.check_name("member name", post.sender, MessageRejected)
         send = compose(post.to, post.text, [], post.reply_to)
-        send.attachments, send.queue = post.attachments, post.queue
+        send.attachments, send.queue, send.skill = post.attachments, post.queue, post.skill
         send.message_id = send.message_id if post.message_id is None else post.message_id
         draft = Draft(post.project, post.sender, send)
 

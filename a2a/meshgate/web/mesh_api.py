@@ -81,8 +81,11 @@ def create() -> Response:
 
 @blueprint.post("/api/projects.delete")
 def delete() -> Response:
+    exchange = core().mesh.exchange
     return _change(
-        lambda unwanted: {"deleted": core().store.write(lambda tx: projects.delete(tx, unwanted.name))}
+        lambda unwanted: {
+            "deleted": core().store.write(lambda tx: exchange.delete_project(tx, unwanted.name))
+        }
     )
 
 

@@ -91,7 +91,7 @@ def worker(websocket: Server) -> None:
         websocket, max_frame=settings.max_output_bytes + (4 << 20), max_backlog=2**62, wait=_wait
     )
     with current_app.extensions["sockets"].holding(socket, caller()):
-        WorkerConversation(core().gateway.links, socket).run()
+        WorkerConversation(core().gateway.links, socket, caller().id).run()
 
 
 def _wait(descriptor: int, writing: bool, seconds: float) -> None:

@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException
 
 from meshgate.control.core import Core
 from meshgate.errors import DeliveryFailed, Refused, RemoteError
-from meshgate.web import control_api, health, mesh_api, metrics, sockets, tools_api
+from meshgate.web import control_api, health, mesh_api, metrics, questions_api, sockets, tools_api
 from meshgate.web.a2a import discovery
 from meshgate.web.a2a.endpoints import internal, refusal_headers
 from meshgate.web.context import json
@@ -21,7 +21,7 @@ def create_flask(core: Core, origins: Origins, open_sockets: sockets.OpenSockets
     app = Flask("meshgate", template_folder=str(files("meshgate.templates")), static_folder=None)
     app.extensions.update(core=core, origins=origins, sockets=open_sockets)
     app.config["SOCK_SERVER_OPTIONS"] = {"thread_class": link.NoThread, "event_class": object}
-    for surface in (health, discovery, sockets, mesh_api, tools_api, control_api, metrics):
+    for surface in (health, discovery, sockets, mesh_api, questions_api, tools_api, control_api, metrics):
         app.register_blueprint(surface.blueprint)
     setup.install(app, core)
     app.register_error_handler(Exception, _failed)

@@ -28,6 +28,10 @@ class GetPeers(Call):
     """Gives `list[str]`: the other members' names."""
 
 
+class GetProfiles(Call):
+    """Gives `list[presets.Profile]`: what the agents and outbounds of the project do."""
+
+
 class GetMeshHistory(Call):
     """Gives `mesh.History`."""
 
@@ -46,23 +50,11 @@ class Tell(Call):
     attachments: mesh.Attachments = ()
     reply_to: str | None = None
     queue: bool = False
-
-
-class Ask(Tell):
-    """Sends, then waits for the reply. Gives `mesh.Message`, or null after `wait` seconds: ask again."""
-
-    wait: float = 20.0
+    skill: str = ""
 
 
 class ListTools(Call):
     """Gives `tools.ToolList`."""
-
-
-class CallTool(Call):
-    """Gives `tools.ToolResult`."""
-
-    name: str
-    request: ToolRequest
 
 
 class StartChild(Call):
@@ -140,12 +132,20 @@ AnyCall = (
     | GetPeers
     | GetMeshHistory
     | Tell
-    | Ask
     | ListTools
-    | CallTool
+    | GetProfiles
     | StartChild
     | AwaitChild
     | CancelChild
     | GetJournal
     | AskQuestion
 )
+
+
+class Ask(Tell):
+    wait: float = 20.0
+
+
+class CallTool(Call):
+    name: str
+    request: ToolRequest

@@ -87,6 +87,7 @@ class Message(Shape):
     reply_to: str | None = None
     auto: bool = False  # feature `auto`: an automatic reply
     state: str = ""  # feature `auto`: the state of the task that it reports
+    skill: str = ""  # ours: the skill of the agent that is to take it
 
 
 class Project(Shape):
@@ -121,6 +122,7 @@ class Send(Frame, tag="message"):
     queue: bool = False  # feature `mailbox`
     auto: bool = False
     state: str = ""
+    skill: str = ""
 
 
 class Delivered(Frame, tag="delivered"):
@@ -208,6 +210,7 @@ class Post(Shape, forbid_unknown_fields=True):
     attachments: Attachments = ()
     reply_to: str | None = None
     message_id: str | None = None
+    skill: str = ""
     queue: bool = False
 
 

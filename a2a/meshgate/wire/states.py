@@ -21,7 +21,7 @@ SETTLED = TERMINAL | INTERRUPTED
 ALL = ACTIVE | SETTLED
 
 MOVES: dict[State, frozenset[State]] = {
-    SUBMITTED: frozenset({WORKING, FAILED, CANCELED}),
+    SUBMITTED: frozenset({SUBMITTED, WORKING, FAILED, CANCELED}),  # the first, to say what it waits for
     WORKING: ALL,  # back to SUBMITTED when its worker dies and it may be tried again
     INPUT_REQUIRED: frozenset({SUBMITTED, CANCELED}),
     AUTH_REQUIRED: frozenset({SUBMITTED, CANCELED}),

@@ -15,7 +15,7 @@ from meshgate.errors import (
     UnknownReply,
 )
 from meshgate.mesh import projects
-from meshgate.mesh.draft import Draft, compose
+from meshgate.mesh.draft import Cause, Draft, compose
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Presence, Setting
 from meshgate.storage.store import Job
@@ -32,7 +32,10 @@ _SEEN = "operator_seen"
 class OperatorInbox:
     """What the operator is sent is in the history, and the panel shows that with its outcomes."""
 
-    def receive(self, tx: Tx, me: Presence, message: mesh.Message, chain: str, alone: bool) -> None:
+    def check_room(self, tx: Tx, me: Presence, sender: Presence) -> None:
+        pass
+
+    def receive(self, tx: Tx, me: Presence, message: mesh.Message, cause: Cause) -> None:
         pass
 
     def undelivered(self, tx: Tx, me: Presence, sequence: int, why: str) -> None:
@@ -98,7 +101,7 @@ class DeleteProject(Action):
 
     def run(self, context: Context) -> Answer:
         def write(tx: Tx) -> None:
-            if not projects.delete(tx, self.name):
+            if not context.core.mesh.exchange.delete_project(tx, self.name):
                 raise NotFound(f"There is no project {quoted(self.name)}.")
 
         context.write(write, self.name)

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from meshgate.client.a2a.result import Result
 from meshgate.client.a2a.stream import Outcome
 from meshgate.errors import NotFound, RemoteError, TaskFailed, Unavailable
-from meshgate.gateway import conversion
 from meshgate.gateway.catalog import credentials, outbounds
 from meshgate.gateway.stats import Stats
 from meshgate.settings import Settings
@@ -20,7 +19,7 @@ from meshgate.storage.cluster.hubs import Cluster
 from meshgate.storage.rows import Outbound, RemoteContext
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
-from meshgate.wire import a2a, states
+from meshgate.wire import a2a, conversion, states
 from meshgate.wire.text import did_you_mean, new_id, now_us, quoted
 from meshgate.wire.tools import ToolRequest, ToolResult
 

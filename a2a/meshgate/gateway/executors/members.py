@@ -1,24 +1,30 @@
 """Runs a turn by messaging a mesh member: the presets `mesh:<project>/<name>`.
 
-While a turn runs, its session has a name of its own in the project. It all happens in writes, so
-any hub can carry it on.
+A child writes under its parent's name. A task from an inbound writes under a name of its session's own,
+which is present while the turn runs. It all happens in writes, so any hub can carry it on.
 """
 
 from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, Refused
-from meshgate.gateway import conversion
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle
-from meshgate.mesh.draft import Draft, compose
+from meshgate.gateway.workflows.callees import AGENT
+from meshgate.mesh.draft import Cause, Draft, compose
 from meshgate.mesh.exchange import Exchange
-from meshgate.storage.rows import Presence, Task
+from meshgate.storage.rows import AwaitedReply, Presence, Task
 from meshgate.storage.transaction import Tx
-from meshgate.wire import a2a, mesh, states
+from meshgate.wire import a2a, conversion, mesh, states
 from meshgate.wire.text import new_id
 
 BRIDGE = "bridge"  # the kind of presence that stands for a task
+
+
+def as_agent(tx: Tx, project: str, name: str) -> Presence:
+    """The agent's presence; or one to send under, while its worker is away."""
+    present = tx.get(Presence, (project, name))
+    return present if present and present.kind == AGENT else Presence(project, name, new_id(), kind=AGENT)
 
 
 class MemberExecutor:
@@ -26,15 +32,63 @@ class MemberExecutor:
         self._exchange, self._lifecycle = exchange, lifecycle
 
     def dispatch(self, tx: Tx, preset: str) -> None:
-        for task in list(tx.live.group(Task, "ready", preset)):
-            self._start(tx, self._lifecycle.start(tx, task))
+        for task in self._lifecycle.queues.in_turn(preset, lambda _: True):
+            member = tx.get(Presence, presets.member(preset))
+            if member and member.kind == AGENT and not task.parent:
+                self._pass_on(tx, task, member.holder)
+            else:
+                self._send(tx, self._lifecycle.start(tx, task), member)
+
+    def _pass_on(self, tx: Tx, task: Task, preset: str) -> None:
+        """An agent takes the task itself. Through the mesh, all callers would share one conversation."""
+        executor, agent = presets.resolve(tx.live, preset)
+        self._lifecycle.dispatch(
+            tx, tx.put(replace(task, executor=executor, preset=preset, skill=agent.skill_ids[0]))
+        )
+
+    def _send(self, tx: Tx, task: Task, member: Presence | None) -> None:
+        (project, name), message = presets.member(task.preset), event_log.message_of(tx, task)
+        question = f"{project}:{task.mesh_sequence}" if task.mesh_sequence else None
+        try:
+            send = compose(name, *conversion.to_mesh(message.parts), question)
+            if task.parent:
+                me, send.queue = as_agent(tx, project, task.sender), not member or member.mailbox
+                send.skill = (message.metadata or {}).get("skill", "")
+            else:
+                me = Presence(project, _own_name(task), new_id(), kind=BRIDGE, holder=task.id)
+            draft = Draft(
+                project, me.name, send, Cause(task.cause, chains.extended(task), True, task.traceparent)
+            )
+            if not task.parent:
+                self._exchange.join(tx, me, passing=True)
+            sent, _ = self._exchange.post(tx, me, draft)
+        except Refused as refusal:
+            never_arrived = replace(task, run=task.run - 1)
+            self._lifecycle.fail(tx, never_arrived, refusal.code if task.parent else "executor", str(refusal))
+            return
+        tx.put(replace(task, mesh_sequence=sent.sequence))
+        if task.parent:
+            tx.put(AwaitedReply(project, sent.sequence, task.id, "ask"))
 
     def stop(self, tx: Tx, task: Task) -> None:
-        me = tx.get(Presence, (presets.member(task.preset)[0], _name(task)))
+        me = tx.get(Presence, (presets.member(task.preset)[0], _own_name(task)))
         if me and me.holder == task.id:
             self._exchange.leave(tx, me)
 
-    def receive(self, tx: Tx, me: Presence, message: mesh.Message, chain: str, alone: bool) -> None:
+    def finish(self, tx: Tx, task: Task, answer: mesh.Message) -> None:
+        state: a2a.State = next((one for one in states.SETTLED if one == answer.state), states.COMPLETED)
+        if task.parent and state in states.INTERRUPTED:
+            tx.put(AwaitedReply(answer.project, answer.sequence, task.id, "child"))
+        self.stop(tx, task)
+        answered = replace(task, mesh_sequence=answer.sequence, answer_sequence=answer.sequence)
+        self._lifecycle.finish(tx, answered, state, conversion.to_parts(answer))
+
+    # The rest answers for the presences of the kind `BRIDGE`.
+
+    def check_room(self, tx: Tx, me: Presence, sender: Presence) -> None:
+        pass
+
+    def receive(self, tx: Tx, me: Presence, message: mesh.Message, cause: Cause) -> None:
         if message.target.type == "project":
             return
         task = tx.need(Task, me.holder)
@@ -45,32 +99,13 @@ class MemberExecutor:
             raise MessageRejected(
                 f"that request has ended; {project}:{task.mesh_sequence} waits for an answer"
             )
-        state: a2a.State = next((one for one in states.SETTLED if one == message.state), states.COMPLETED)
-        self._exchange.leave(tx, me)
-        self._lifecycle.finish(
-            tx, replace(task, mesh_sequence=message.sequence), state, conversion.to_parts(message)
-        )
+        self.finish(tx, task, message)
 
     def undelivered(self, tx: Tx, me: Presence, sequence: int, why: str) -> None:
         task = tx.live.get(Task, me.holder)
         if task and task.mesh_sequence == sequence:
             self._lifecycle.fail(tx, task, "executor", why)
 
-    def _start(self, tx: Tx, task: Task) -> None:
-        project, member = presets.member(task.preset)
-        me = Presence(project, _name(task), new_id(), kind=BRIDGE, holder=task.id)
-        parts = event_log.message_of(tx, task).parts
-        question = f"{project}:{task.mesh_sequence}" if task.mesh_sequence else None
-        try:
-            send = compose(member, *conversion.to_mesh(parts), question)
-            draft = Draft(project, me.name, send, chain=chains.extended(task), alone=True)
-            self._exchange.join(tx, me, passing=True)
-            sent, _ = self._exchange.post(tx, me, draft)
-            tx.put(replace(task, mesh_sequence=sent.sequence))
-        except Refused as refusal:
-            never_arrived = replace(task, run=task.run - 1)
-            self._lifecycle.fail(tx, never_arrived, "executor", str(refusal))
 
-
-def _name(task: Task) -> str:
+def _own_name(task: Task) -> str:
     return f"a2a-{task.session[:16]}"

@@ -1,25 +1,27 @@
 """Answers what a running turn asks of the hub."""
 
+from functools import partial
 from typing import Any
 
-import gevent
+from msgspec.structs import replace
 
-from meshgate.errors import BadRequest, Canceled, DeliveryFailed
-from meshgate.gateway import agent_members
-from meshgate.gateway.cancellation import run_cancellable
-from meshgate.gateway.catalog import outbounds
-from meshgate.gateway.catalog.remote_calls import Remotes
-from meshgate.gateway.tasks import chains, sessions
+from meshgate.errors import BadRequest, Canceled, Forbidden
+from meshgate.gateway.agent_members import AgentMembers
+from meshgate.gateway.catalog import outbounds, profiles
+from meshgate.gateway.tasks import sessions
 from meshgate.gateway.tasks.follow import Followers
-from meshgate.gateway.tasks.lifecycle import running
+from meshgate.gateway.tasks.lifecycle import Lifecycle, running
+from meshgate.gateway.workflows import child_calls, children, journal, questions
+from meshgate.gateway.workflows.callees import AGENT
 from meshgate.mesh import history
-from meshgate.mesh.draft import Draft
+from meshgate.mesh.draft import Cause, Draft
 from meshgate.mesh.exchange import opened
+from meshgate.mesh.run import peer
 from meshgate.mesh.service import Mesh
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import AwaitedReply, Message, Presence, PresetRow, Task
+from meshgate.storage.rows import ChildCall, Presence, PresetRow, Task
 from meshgate.storage.transaction import Tx
-from meshgate.wire import calls, mesh
+from meshgate.wire import calls, conversion, mesh, states
 from meshgate.wire.tools import ToolList
 
 LONGEST_WAIT_SECONDS = 30.0
@@ -27,101 +29,142 @@ LONGEST_WAIT_SECONDS = 30.0
 
 class Calls:
     def __init__(
-        self, service: Mesh, agents: agent_members.AgentMembers, followers: Followers, remotes: Remotes
+        self, service: Mesh, lifecycle: Lifecycle, members: AgentMembers, followers: Followers
     ) -> None:
-        self._mesh, self._store = service, service.store
-        self._members, self._followers, self._remotes = agents, followers, remotes
+        self._mesh, self._store, self._lifecycle = service, service.store, lifecycle
+        self._members, self._followers = members, followers
+        self._children = child_calls.ChildCalls(lifecycle, members)
 
     def answer(self, call: calls.AnyCall) -> Any:
-        store = self._store
-        task = self._running(call)
+        store, task = self._store, self._running(call)
         match call:
             case calls.GetHistory():
                 return sessions.conversation(store, task.context_id, task.inbound, task.owner, task)
             case calls.TakeInbox():
-                return store.write(
-                    lambda tx: self._members.take_inbox(tx, running(tx.live, call.task, call.run))
-                )
+                return store.write(lambda tx: self._members.take_inbox(tx, _turn(tx, call)))
             case calls.GetPeers():
                 me = _presence(store.live, task)
                 return sorted(
                     one.name for one in store.live.group(Presence, "project", me.project) if one != me
                 )
+            case calls.GetProfiles():
+                return profiles.of_project(store.live, _presence(store.live, task).project)
             case calls.GetMeshHistory():
-                cursor: dict[str, Any] = {"before": call.before, "after": call.after, "sender": call.sender}
-                page = history.page(store, _presence(store.live, task).project, limit=call.limit, **cursor)
-                return mesh.History(list(map(opened, page)))
-            case calls.Ask():
-                return self._ask(task, call)
+                return self._history(task, call)
             case calls.Tell():
                 return self._tell(task, call)
             case calls.ListTools():
                 return ToolList([tool.spec for tool in outbounds.tools(store.live, task.preset).values()])
-            case calls.CallTool():
-                where: dict[str, Any] = {
-                    "preset": task.preset,
-                    "chain": chains.extended(task),
-                    "task": task.id,
-                }
-                conversation = task.session or task.id
-                return run_cancellable(
-                    lambda: self._remotes.call_tool(call.name, call.request, conversation, **where),
-                    lambda: self._followers.wait_for_end(task.id, task.run),
-                )
-        return None
+            case calls.StartChild():
+                return self._start(task, call)
+            case calls.AwaitChild():
+                return self._await(call, call.child, call.after, call.wait, lent=False)
+            case calls.CancelChild():
+                cancel = self._lifecycle.cancel_all
+                return store.write(lambda tx: cancel(tx, [child_calls.own_child(tx, task.id, call.child).id]))
+            case calls.GetJournal():
+                return store.scan(partial(journal.page, task, call.after))
+            case calls.AskQuestion():
+                return store.write(lambda tx: questions.ask(tx, _turn(tx, call), call))
 
     def _running(self, call: calls.Call) -> Task:
         try:
             return running(self._store.live, call.task, call.run)
         except Canceled:  # another hub may have started it a moment ago, and a write catches up first
-            return self._store.write(lambda tx: running(tx.live, call.task, call.run))
+            return self._store.write(lambda tx: _turn(tx, call))
+
+    def _history(self, task: Task, call: calls.GetMeshHistory) -> mesh.History:
+        project = _presence(self._store.live, task).project
+        if task.readable != project:
+            raise Forbidden(f"This task's caller may not read the history of the project {project!r}.")
+        cursor: dict[str, Any] = {"before": call.before, "after": call.after, "sender": call.sender}
+        return mesh.History(list(map(opened, history.page(self._store, project, limit=call.limit, **cursor))))
 
     def _tell(self, task: Task, call: calls.Tell) -> mesh.Posted:
-        me, waits = _presence(self._store.live, task), isinstance(call, calls.Ask)
+        me = _presence(self._store.live, task)
         send = mesh.Send(
             "", call.message_id, call.target, call.payload, call.attachments, call.reply_to, call.queue
         )
-        draft = Draft(me.project, me.name, send, chain=chains.extended(task) if waits else "", alone=waits)
+        send.skill = call.skill
+        draft = Draft(me.project, me.name, send, Cause(task.cause or task.id, traceparent=task.traceparent))
 
         def write(tx: Tx) -> mesh.Posted:
-            posted = self._mesh.post_as(tx, _presence(tx.live, running(tx.live, call.task, call.run)), draft)
-            if waits and not tx.get(AwaitedReply, (me.project, posted.message.sequence)):
-                tx.put(AwaitedReply(me.project, posted.message.sequence, task.id, "ask"))
-            return posted
+            turn = _turn(tx, call)
+            if turn.project != me.project and _is_agent(tx.live, me.project, call.target.name):
+                return self._tell_privately(tx, turn, me, send)
+            return self._mesh.post_as(tx, _presence(tx.live, turn), draft)
 
         return self._store.write(write, [draft.need])
 
-    def _ask(self, task: Task, call: calls.Ask) -> mesh.Message | None:
-        with (
-            self._followers.watching(task.id) as signal,
-            gevent.Timeout(min(max(call.wait, 0), LONGEST_WAIT_SECONDS), False),
-        ):
-            asked = self._tell(task, call).message
-            while not self._followers.stopping:
-                signal.clear()
-                if answer := self._answer_to(asked):
-                    return answer
-                running(self._store.live, call.task, call.run)
-                signal.wait()
-        return None
+    def _tell_privately(self, tx: Tx, turn: Task, me: Presence, send: mesh.Send) -> mesh.Posted:
+        """For an A2A caller, a message to an agent stays out of the project, and so is a child of its own."""
+        content = send.payload, send.attachments
+        message = mesh.Message(
+            send.message_id, "", me.project, 0, peer(me), send.target, *content, tx.now() // 1000
+        )
+        parts, name = conversion.to_parts(message), send.target.name
+        call = calls.StartChild(
+            turn.id, turn.run, f"tell {send.message_id}", name, parts, send.skill, kept=True
+        )
+        child = self._children.start(tx, turn, call, detached=True).child
+        return mesh.Posted(replace(message, message_ref=child), [name])
 
-    def _answer_to(self, asked: mesh.Message) -> mesh.Message | None:
-        awaited = self._store.read(lambda db: db.get(AwaitedReply, (asked.project, asked.sequence)))
-        if awaited and awaited.answer:
-            answer = self._store.read(lambda db: db.get(Message, (asked.project, awaited.answer)))
-            return opened(answer) if answer else None
-        if awaited and awaited.error:
-            raise DeliveryFailed(awaited.error)
-        return None
+    def _start(self, task: Task, call: calls.StartChild) -> calls.ChildState:
+        def write(tx: Tx) -> ChildCall:
+            made = self._children.start(tx, _turn(tx, call), call)
+            if call.wait:
+                self._lend(call, made.child, made.after, tx)
+            return made
+
+        if "\0" in call.key or len(call.key) > 1000:
+            raise BadRequest("key: use up to 1,000 characters of plain text.")
+        earlier = task.children and self._store.read(
+            lambda db: db.get(ChildCall, (task.id, task.turn, call.key))
+        )
+        made = earlier or self._store.write(write)
+        return self._await(call, made.child, made.after, call.wait, lent=not earlier)
+
+    def _lend(self, call: calls.Call, child_id: str, after: int, tx: Tx) -> None:
+        if not children.outcome_at(tx, child_id, after):
+            children.lend(tx, self._lifecycle, _turn(tx, call), child_id)
+
+    def _await(
+        self, call: calls.Call, child_id: str, after: int, wait: float, *, lent: bool
+    ) -> calls.ChildState:
+        store = self._store
+        with self._followers.watching(call.task, child_id) as signal:
+            while True:
+                signal.clear()
+                child = store.read(lambda db: child_calls.own_child(db, call.task, child_id))
+                if child.state in states.SETTLED or child.asked or child.heard > after:  # or it never settled
+                    small = child.size <= 1 << 20 and child.seq - after <= 200
+                    found = (store.read if small else store.scan)(
+                        partial(child_calls.state, call.task, child_id, after)
+                    )
+                    if found.task:
+                        return found
+                if wait > 0 and not lent:
+                    store.write(partial(self._lend, call, child_id, after))
+                    lent = True
+                running(store.live, call.task, call.run)
+                if wait <= 0 or self._followers.stopping or not signal.wait(min(wait, LONGEST_WAIT_SECONDS)):
+                    return calls.ChildState(child_id, after)
+
+
+def _turn(tx: Tx, call: calls.Call) -> Task:
+    return running(tx.live, call.task, call.run)
+
+
+def _is_agent(live: Memory, project: str, name: str) -> bool:
+    present, agent = live.get(Presence, (project, name)), live.get(PresetRow, name)
+    return present.kind == AGENT if present else bool(agent and agent.spec.project == project)
 
 
 def _presence(live: Memory, task: Task) -> Presence:
-    project = live.get(PresetRow, task.preset)
-    if project is None or not project.spec.project:
+    row = live.get(PresetRow, task.preset)
+    if row is None or not row.spec.project:
         raise BadRequest(f"The agent {task.preset!r} is not on the mesh. Give it one: @agent(project=...).")
-    me = live.get(Presence, (project.spec.project, task.preset))
+    me = live.get(Presence, (row.spec.project, task.preset))
     if me is None or me.holder != task.preset:
-        raise BadRequest(
-            f"Another member has the name {task.preset!r} in the project {project.spec.project!r}."
-        )
+        raise BadRequest(f"Another member has the name {task.preset!r} in the project {row.spec.project!r}.")
     return me

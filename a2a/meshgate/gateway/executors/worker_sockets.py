@@ -2,13 +2,16 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 import gevent
 import msgspec
 
 from meshgate.errors import BadRequest, Refused, Unavailable
+from meshgate.gateway.executors.worker_outputs import Outputs, Unreadable
 from meshgate.gateway.executors.workers import WorkerRegistry
 from meshgate.storage import notices
 from meshgate.storage.cluster.hubs import Cluster
@@ -30,8 +33,15 @@ log = logging.getLogger("meshgate")
 _decode = msgspec.json.Decoder(worker.WorkerFrame | list[worker.WorkerFrame]).decode
 
 
+class _Numbered(msgspec.Struct):
+    task: str
+    run: int
+    number: int
+
+
 class WorkerLinks:
-    def __init__(self, store: Store, registry: WorkerRegistry, cluster: Cluster) -> None:
+    def __init__(self, store: Store, registry: WorkerRegistry, outputs: Outputs, cluster: Cluster) -> None:
+        self.outputs = outputs
         self.store, self.registry, self.cluster, self.hub = store, registry, cluster, cluster.id
         self.outlets: dict[str, link.Link] = {}
         self.touched: set[link.Link] = set()
@@ -51,8 +61,8 @@ class WorkerLinks:
 class WorkerConversation:
     """One worker's socket, from its offer to its close."""
 
-    def __init__(self, links: WorkerLinks, socket: link.Link) -> None:
-        self._links, self._link = links, socket
+    def __init__(self, links: WorkerLinks, socket: link.Link, token_id: str = "") -> None:
+        self._links, self._link, self._token_id = links, socket, token_id
         self._registry = links.registry
         self._window = Window(links.store)
         self._id = new_id()
@@ -87,19 +97,25 @@ class WorkerConversation:
         outputs: list[worker.Output] = []
         others: list[worker.Frame] = []
         for data in received:
-            decoded = _decode(data)
-            for frame in decoded if isinstance(decoded, list) else (decoded,):
+            for frame in _frames(data):
                 if isinstance(frame, worker.Offer) or not self._worker:
                     self._attach(frame)
+                elif isinstance(frame, worker.Output):
+                    outputs.append(frame)
                 else:
-                    (outputs if isinstance(frame, worker.Output) else others).append(frame)
+                    others.append(frame)
         if outputs:
-            write = partial(self._registry.record, worker_id=self._worker, outputs=outputs)
+            write = partial(self._links.outputs.record, worker_id=self._worker, outputs=outputs)
             size = sum(map(len, received))
-            awaited = size > LATE_RECEIPT_BYTES or not isinstance(outputs[-1], worker.End)
+            awaited = size > LATE_RECEIPT_BYTES or not isinstance(outputs[-1], worker.End | worker.Suspend)
             self._window.submit(write, len(outputs), 4 * size, partial(self._stored, len(outputs), awaited))
         for frame in others:
-            self._window.submit(partial(self._wind_down, frame), 1, 0, partial(self._stored, 0, False))
+            self._window.submit(
+                partial(self._registry.hear, worker_id=self._worker, frame=frame),
+                1,
+                0,
+                partial(self._stored, 0, False),
+            )
 
     def _attach(self, offer: worker.Frame) -> None:
         if self._worker or not isinstance(offer, worker.Offer):
@@ -110,19 +126,13 @@ class WorkerConversation:
         def write(tx: Tx) -> None:
             self._links.cluster.check_member(tx)
             tx.after(self._welcome)
-            self._registry.attach(tx, offer, self._links.hub, self._id)
+            self._registry.attach(tx, offer, self._links.hub, self._id, self._token_id)
 
         self._links.store.write(write)
 
     def _welcome(self) -> None:
-        self._link.send(encode(worker.Welcome(self._registry.max_output_bytes)))
+        self._link.send(encode(worker.Welcome(self._links.outputs.max_output_bytes)))
         self._link.batch = True
-
-    def _wind_down(self, frame: worker.Frame, tx: Tx) -> None:
-        if isinstance(frame, worker.Drain):
-            self._registry.drain(tx, self._worker)
-        else:
-            self._registry.lose(tx, self._worker, "The worker was stopped")
 
     def _stored(self, count: int, awaited: bool, error: Exception | None) -> None:
         if error:  # it comes back, and sends again what was not stored
@@ -135,6 +145,25 @@ class WorkerConversation:
                 self._links.touched.add(self._link)
             elif self._late_flush is None or self._late_flush.ready():
                 self._late_flush = gevent.spawn_later(LATE_RECEIPT_SECONDS, self._link.flush)
+
+
+def _frames(data: str | bytes) -> Sequence[worker.Frame]:
+    try:
+        decoded = _decode(data)
+    except (msgspec.DecodeError, RecursionError):
+        many = data[:1] in ("[", b"[")
+        return [
+            _alone(one) for one in (msgspec.json.decode(data, type=list[msgspec.Raw]) if many else [data])
+        ]
+    return decoded if isinstance(decoded, list) else (decoded,)
+
+
+def _alone(data: str | bytes | msgspec.Raw) -> worker.Frame:
+    try:
+        return cast(worker.Frame, _decode(data))
+    except (msgspec.DecodeError, RecursionError) as error:
+        whose = msgspec.json.decode(data, type=_Numbered)
+        return Unreadable(whose.task, whose.run, whose.number, str(error)[:200])
 
 
 def _check(offer: worker.Offer) -> None:

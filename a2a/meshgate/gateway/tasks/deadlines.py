@@ -1,7 +1,4 @@
-"""Ends what has waited too long: turns over their budget, workers that are gone, tasks with no worker.
-
-Waits are timed on this process's monotonic clock, so a wall clock that jumps ends nothing.
-"""
+"""Ends what has taken too long: turns over their timeout, and the leases of workers that are gone."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -14,80 +11,77 @@ from meshgate.home import Home
 from meshgate.storage.rows import Task, Worker
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
-from meshgate.wire.text import now_us
 from meshgate.wire.worker import LEASE_SECONDS
 
 HUNG_UP_SECONDS = 5.0  # enough to come back through a proxy that restarted
-NO_WORKER_SECONDS = 30.0
+_LONGEST_TICK_SECONDS = 1.0  # a longer gap between two sweeps means that the hub itself stood still
+
+
+class FairClock:
+    """Time that passes only while this hub runs, and its store takes writes. The wall clock plays no part."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._last = store, time.monotonic()
+
+    def tick(self) -> float:
+        """The seconds that count, since the last tick."""
+        last, self._last = self._last, time.monotonic()
+        return 0.0 if self._store.stalled else min(self._last - last, _LONGEST_TICK_SECONDS)
 
 
 class Deadlines:
     def __init__(
-        self, store: Store, lifecycle: Lifecycle, registry: WorkerRegistry, home: Home, budget_ms: int
+        self, store: Store, lifecycle: Lifecycle, registry: WorkerRegistry, home: Home, timeout_ms: int
     ) -> None:
         self._store, self._lifecycle, self._registry, self._home = store, lifecycle, registry, home
-        self._budget = budget_ms / 1000
-        self._due: list[Callable[[Tx], None]] = []
-        self._seen: dict[Hashable, float] = {}
-        # A turn that ran before this process began has used some of its budget.
-        self._began: dict[Hashable, float] = {
-            (task.id, task.run): time.monotonic() - max(0, now_us() - task.started) / 1e6
-            for task in store.live.all(Task)
-        }
+        self._timeout, self._clock = timeout_ms / 1000, FairClock(store)
+        self._before: dict[Hashable, float] = {}  # the seconds that each lease and run has had
+        self._waited: dict[Hashable, float] = {}
 
     def tidy(self) -> None:
         self._home.remove_dead_locks(keep={one.id for one in self._store.live.all(Worker)})
 
     def sweep(self) -> None:
-        self._seen, self._due = {}, []
-        if not self._store.fault:  # else workers cannot come back, and their leases begin again
-            self._check_workers()
-        self._check_tasks()
-        self._began = self._seen
-        if due := self._due:
+        passed = self._clock.tick()
+        self._before, self._waited = self._waited, {}
+        if due := [*self._lost_workers(passed), *self._late_turns(passed)]:
             self._store.write(lambda tx: [step(tx) for step in due])
 
-    def _waited(self, what: Hashable) -> float:
-        now = time.monotonic()
-        self._seen[what] = began = self._began.get(what, now)
-        return now - began
+    def _add(self, what: Hashable, passed: float) -> float:
+        waited = self._waited[what] = self._before.get(what, -passed) + passed
+        return waited
 
-    def _check_workers(self) -> None:
+    def _lost_workers(self, passed: float) -> list[Callable[[Tx], None]]:
+        due: list[Callable[[Tx], None]] = []
         for one in self._store.live.all(Worker):
-            if one.hub:
-                continue
-            if self._home.has_died(one.id):
-                self._due.append(partial(self._lose, one, "The worker died"))
-            elif self._waited(one.id) > self._lease(one):
-                self._due.append(partial(self._lose, one, "The worker was lost"))
+            if not one.hub and self._home.has_died(one.id):
+                due.append(partial(self._lose, one, "The worker died"))
+            elif not one.hub and self._add(one.id, passed) > self._lease(one):
+                due.append(partial(self._lose, one, "The worker was lost"))
+        return due
 
     def _lease(self, one: Worker) -> float:
         known_alive = self._home.worker_lock(one.id).exists()
         return HUNG_UP_SECONDS if one.hung_up and not known_alive else LEASE_SECONDS
 
-    def _check_tasks(self) -> None:
+    def _late_turns(self, passed: float) -> list[Callable[[Tx], None]]:
         live = self._store.live
-        offered = {preset for one in live.all(Worker) if not one.draining for preset in one.slots}
-        for task in live.all(Task):
-            if task.phase == "running":
-                timeout = presets.resolve(live, task.preset)[1].timeout
-                budget = self._budget if timeout is None else timeout
-                if budget and self._waited((task.id, task.run)) > budget:
-                    why = f"The task timed out after {budget:g} s."
-                    self._due.append(partial(self._fail, task, "timeout", why))
-            elif task.preset in offered or task.executor != "worker" or task.merged_into or self._store.fault:
-                continue
-            elif self._waited(task.id) > NO_WORKER_SECONDS:
-                why = (
-                    f"No worker has offered the agent {task.preset!r} for {NO_WORKER_SECONDS:g} s. Start one."
-                )
-                self._due.append(partial(self._fail, task, "no_worker", why))
+        due: list[Callable[[Tx], None]] = []
+        for worker_id, preset in live.groups(Task, "slot"):
+            own, holder = presets.resolve(live, preset)[1].timeout, live.get(Worker, worker_id)
+            timeout = self._timeout if own is None else own
+            counted = 0.0 if holder and not holder.hub else passed  # with no socket it cannot report
+            for task in live.group(Task, "slot", (worker_id, preset)) if timeout else ():
+                by_a_member = task.parent and task.executor == "member"  # its parent says how long it waits
+                if not by_a_member and task.used / 1e6 + self._add((task.id, task.run), counted) > timeout:
+                    due.append(partial(self._time_out, task, timeout))
+        return due
 
     def _lose(self, seen: Worker, why: str, tx: Tx) -> None:
         if tx.get(Worker, seen.id) == seen:
             self._registry.lose(tx, seen.id, why)
 
-    def _fail(self, seen: Task, code: str, why: str, tx: Tx) -> None:
+    def _time_out(self, seen: Task, timeout: float, tx: Tx) -> None:
         task = tx.live.get(Task, seen.id)
-        if task and task.run == seen.run:
-            self._lifecycle.fail(tx, task, code, why)
+        if task and task.run == seen.run and task.phase == "running":
+            self._lifecycle.fail(tx, task, "timeout", f"The task timed out after {timeout:g} s.")

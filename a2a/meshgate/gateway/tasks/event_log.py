@@ -27,14 +27,14 @@ def append(
     kind: Literal["message", "artifact", "trace", "status", "settled"],
     event: a2a.StreamResponse,
     at: int,
-) -> int:
-    """Returns the event's number, which the caller puts in the task's row."""
+) -> Event:
+    """The caller puts the event's number in the task's row."""
     body = encode(event)
     row = tx.put(Event(task.id, task.seq + 1, at, kind, len(body), msgspec.Raw(body)))
     tx.notify(notices.Appended(row))
     if task.hooks:
         tx.later(_wake_hooks, task.id)
-    return row.seq
+    return row
 
 
 def _wake_hooks(tx: Tx, task_id: str) -> None:

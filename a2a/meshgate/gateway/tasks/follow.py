@@ -94,24 +94,25 @@ class Followers:
         self.store = store
         self.stopping = False
         self.by_task: dict[str, list[Follower]] = {}
-        self._topics: dict[str, list[Signal]] = {}
+        self._watched: dict[str, list[Signal]] = {}
         store.listen(notices.Appended, self._appended)
-        store.listen(notices.Woken, lambda notice: self._wake(notice.topic))
 
     def follow(self, task_id: str, *, eager: bool = True) -> Follower:
         return Follower(self, task_id, eager)
 
     @contextmanager
-    def watching(self, task_id: str) -> Iterator[Signal]:
-        """A signal that is set when the task settles, or an answer that it awaits has come."""
+    def watching(self, *task_ids: str) -> Iterator[Signal]:
+        """A signal that is set when one of the tasks settles, and when the hub stops."""
         signal = Signal()
-        self._topics.setdefault(task_id, []).append(signal)
+        for task_id in task_ids:
+            self._watched.setdefault(task_id, []).append(signal)
         try:
             yield signal
         finally:
-            self._topics[task_id].remove(signal)
-            if not self._topics[task_id]:
-                del self._topics[task_id]
+            for task_id in task_ids:
+                self._watched[task_id].remove(signal)
+                if not self._watched[task_id]:
+                    del self._watched[task_id]
 
     def wait_for_end(self, task_id: str, run: int) -> None:
         """Raises `Canceled` once that run is over."""
@@ -125,6 +126,8 @@ class Followers:
         for followers in self.by_task.values():
             for follower in followers:
                 follower.wake()
+        for task_id in self._watched:
+            self._wake(task_id)
 
     def _appended(self, notice: notices.Appended) -> None:
         event = notice.event
@@ -133,6 +136,6 @@ class Followers:
         if event.kind == "settled":
             self._wake(event.task)
 
-    def _wake(self, topic: str) -> None:
-        for signal in self._topics.get(topic, ()):
+    def _wake(self, task_id: str) -> None:
+        for signal in self._watched.get(task_id, ()):
             signal.set()

@@ -1,6 +1,7 @@
 """Turns a caller's message into a turn of a new or waiting task, unless it was sent before."""
 
 from hashlib import blake2b
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +11,9 @@ from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import STRANGERS
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.tasks import chains, event_log
+from meshgate.gateway.tasks.absences import no_worker
 from meshgate.gateway.tasks.lifecycle import Lifecycle, session_id
+from meshgate.gateway.tasks.queues import share_of
 from meshgate.gateway.webhooks import configs
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Hook, IdempotencyKey, Task
@@ -19,6 +22,7 @@ from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states
 from meshgate.wire.checks import check_message
 from meshgate.wire.text import new_id, quoted
+from meshgate.wire.worker import Details
 
 REPEAT_US = 3600 * 1_000_000
 
@@ -33,12 +37,26 @@ def owned(call: Call, task: Task | None, task_id: str) -> Task:
 
 
 class Intake:
-    __slots__ = ("_call", "_digest", "_executor", "_hook", "_message", "_preset", "_skill", "task_id")
+    __slots__ = (
+        "_call",
+        "_details",
+        "_digest",
+        "_executor",
+        "_hook",
+        "_message",
+        "_preset",
+        "_skill",
+        "task_id",
+    )
 
-    def __init__(self, live: Memory, call: Call, message: a2a.Message, hook: Hook | None) -> None:
-        self._call, self._message, self._hook = call, message, hook
+    def __init__(self, live: Memory, call: Call, request: a2a.SendMessageRequest, hook: Hook | None) -> None:
+        message = request.message
+        self._call, self._message, self._hook, self._details = call, message, hook, call.details
         self._executor, self._preset = presets.resolve(live, call.inbound.preset)
         self._skill = check_message(message, self._preset)
+        call.require_extensions()
+        if request.metadata:
+            self._details = replace(call.details or Details(), metadata=request.metadata)
         self.task_id = message.task_id or new_id()
         self._digest = ""
         if self._preset.dedupe and call.owner != STRANGERS:
@@ -50,24 +68,23 @@ class Intake:
     def needs(self) -> Needs:
         return ((IdempotencyKey, self._digest),) if self._digest else ()
 
-    def write(self, lifecycle: Lifecycle, quota: int, tx: Tx) -> tuple[Task, bool]:
-        """The task, and whether this message is new to it."""
+    def write(self, lifecycle: Lifecycle, absent: bool, tx: Tx) -> tuple[Task, bool]:
+        """The task, and whether this message is new to it. `absent`: the caller would wait for a worker."""
         if first := self._repeated(tx):
             return first, False
-        over_quota = 0 < quota <= len(tx.live.group(Task, "inbound", self._call.inbound.id))
-        task = self._continued(tx) if self._message.task_id else self._created(tx)
+        if self._message.task_id:
+            task = self._continued(tx)
+        else:
+            if absent:
+                raise no_worker(self._preset.name)
+            task = self._created(tx)
+            lifecycle.queues.check_room(share_of(task))
         if self._hook:
             task = configs.add(tx, task, self._hook)
         if self._digest:
             tx.put(IdempotencyKey(self._digest, task.id, task.run, tx.now()))
         new_context = not task.turn and not self._message.context_id
-        task = lifecycle.submit(tx, task, self._message, new_context=new_context)
-        if over_quota and task.active and task.turn == 1:
-            why = (
-                f"The agent has {quota} tasks under way, which is its max_concurrent_tasks. Try again later."
-            )
-            task = lifecycle.fail(tx, task, "quota", why)
-        return task, True
+        return lifecycle.submit(tx, task, self._message, self._details, new_context=new_context), True
 
     def _repeated(self, tx: Tx) -> Task | None:
         earlier = tx.get(IdempotencyKey, self._digest) if self._digest else None
@@ -75,7 +92,11 @@ class Intake:
         if not earlier or not task:
             return None
         reached_agent = task.run > earlier.run
-        return task if task.active or (reached_agent and tx.now() - task.updated < REPEAT_US) else None
+        return (
+            task
+            if task.state in states.ACTIVE or (reached_agent and tx.now() - task.updated < REPEAT_US)
+            else None
+        )
 
     def _created(self, tx: Tx) -> Task:
         call, context_id = self._call, self._message.context_id
@@ -97,10 +118,8 @@ class Intake:
             now,
             skill=self._skill or self._preset.skill_ids[0],
             executor=self._executor,
-            sender=call.principal.name,
             session="" if self._preset.isolated else session_id(call.inbound.id, call.owner, context_id),
-            chain=self._chain(),
-            trace=call.trace,
+            **self._of_caller(),
         )
 
     def _continued(self, tx: Tx) -> Task:
@@ -115,7 +134,17 @@ class Intake:
                 f"The task {task.id} is {task.state}, and takes a message only when it has asked for one. "
                 "Leave out taskId to begin another in the same context."
             )
-        return replace(task, skill=self._skill or task.skill, chain=self._chain(), trace=self._call.trace)
+        return replace(task, skill=self._skill or task.skill, **self._of_caller())
 
-    def _chain(self) -> str:
-        return chains.received(self._message.metadata.get(a2a.CHAIN_KEY)) if self._message.metadata else ""
+    def _of_caller(self) -> dict[str, Any]:
+        """The fields of a task that each message sets."""
+        call, metadata = self._call, self._message.metadata
+        return {
+            "sender": call.principal.name,
+            "caller": call.caller_id,
+            "caller_name": call.principal.name,
+            "base_url": call.principal.origin.base_url,
+            "readable": self._preset.project if call.reads_project else "",
+            "trace": call.trace,
+            "chain": chains.received(metadata.get(a2a.CHAIN_KEY)) if metadata else "",
+        }

@@ -1,6 +1,6 @@
 """The life of a task, as writes. Every turn runs through here, whoever asked for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from hashlib import blake2b
 from typing import Any, Protocol
@@ -10,15 +10,33 @@ from msgspec.structs import replace
 from meshgate.errors import Canceled, TaskNotCancelable
 from meshgate.gateway.stats import Stats
 from meshgate.gateway.tasks import chains, event_log
+from meshgate.gateway.tasks.queues import Queues
+from meshgate.gateway.workflows import questions
 from meshgate.storage.memory import Memory
-from meshgate.storage.rows import Session, Tally, Task
+from meshgate.storage.rows import Phase, Project, Session, Tally, Task, TaskDetails
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states, worker
+from meshgate.wire.json import encode
 from meshgate.wire.text import iso, new_id
+
+_FRESH_TURN = {
+    **dict.fromkeys(("began", "attempt", "deaths", "used", "steps"), 0),
+    "suspect": False,
+    "resumed": False,
+    "mark": "",
+}
 
 
 def session_id(inbound: str, owner: str, context_id: str) -> str:
     return blake2b(f"{inbound}\0{owner}\0{context_id}".encode(), digest_size=12).hexdigest()
+
+
+def conversation_id(live: Memory, task: Task) -> str:
+    """Names the task's conversation, also for an isolated agent. A project made again has new ones."""
+    project = live.get(Project, task.project) if task.origin == "mesh" else None
+    return task.session or session_id(
+        task.inbound, f"{task.owner}{project.created if project else ''}", task.context_id
+    )
 
 
 def running(live: Memory, task_id: str, run: int) -> Task:
@@ -39,43 +57,104 @@ class Executor(Protocol):
 
 
 class Lifecycle:
-    def __init__(self, stats: Stats) -> None:
+    def __init__(self, stats: Stats, queues: Queues) -> None:
+        self.queues = queues
         self.executors: dict[str, Executor] = {}
-        self.on_settled: list[Callable[[Tx, Task, list[a2a.Part]], None]] = []  # with its closing message
+        self.on_settled: list[
+            Callable[[Tx, Task, list[a2a.Part]], None]
+        ] = []  # a turn, with its closing message
+        self.on_ended: list[Callable[[Tx, Task], None]] = []  # a task, for good
         self._stats = stats
 
-    def submit(self, tx: Tx, task: Task, message: a2a.Message, *, new_context: bool = False) -> Task:
-        """Begins a turn: of a task that is not stored yet, or of one that waits for input."""
+    def submit(
+        self,
+        tx: Tx,
+        task: Task,
+        message: a2a.Message,
+        details: worker.Details | None = None,
+        *,
+        new_context: bool = False,
+        by: worker.Caller | None = None,
+    ) -> Task:
+        """Gives a message to a task that is not stored yet, or to one that waits for input.
+
+        It begins a turn, unless it answers a durable turn's question. `by` answers in its caller's place.
+        """
         now = tx.now()
         if task.turn:
             _count(tx, task, -1)
         else:
             tx.after(partial(self._stats.task_created, task))
+        session = None
         if task.session:
             key = task.context_id, task.inbound, task.owner
             session = (None if new_context else tx.get(Session, key)) or Session(*key, task.session, now, now)
             tx.put(replace(session, updated=now, tasks=session.tasks + (not task.turn)))
         message = replace(message, task_id=task.id, context_id=task.context_id)
-        seq = event_log.append(tx, task, "message", a2a.StreamResponse(message=message), now)
-        busy = tx.live.group(Task, "session", task.session)
-        task = replace(
+        event = event_log.append(tx, task, "message", a2a.StreamResponse(message=message), now)
+        turn: dict[str, Any]
+        if task.question:
+            groups = details.groups if details else []
+            questions.close(
+                tx, task.question, message.parts, by or worker.Caller(task.caller, task.caller_name, groups)
+            )
+            task = replace(tx.need(Task, task.id), mesh_sequence=task.mesh_sequence, hooks=task.hooks)
+            turn = {"question": "", "resumed": True}
+        else:
+            if details:
+                tx.put(TaskDetails(task.id, details))
+            turn = {
+                "input": event.seq,
+                "turn": task.turn + 1,
+                "details": bool(details),
+                "short": task.id[-8:],
+            }
+            turn["traceparent"] = details.traceparent if details else ""
+            turn |= _FRESH_TURN if task.turn else {}
+        size = event.size + (len(encode(details)) if details else 0)
+        task = self._enqueue(
+            tx,
             task,
+            session,
             state=states.SUBMITTED,
             updated=now,
-            submitted=now,
-            seq=seq,
-            input=seq,
-            turn=task.turn + 1,
-            attempt=0,
-            active=True,
-            phase="held" if busy else "ready",
-            status_text="",
+            seq=event.seq,
+            heard=event.seq,
+            input_size=size,
+            **turn,
         )
-        tx.put(task)
         if task.chain and (circle := chains.fault(tx.live, task)):
             return self.fail(tx, task, "circle", circle)
-        self._dispatch(tx, task)
         return task
+
+    def suspend(self, tx: Tx, task: Task, why: str, question: str = "") -> None:
+        """Takes a running task out of memory, its slot and its session. A `question` is put to its caller."""
+        rest: dict[str, Any] = {
+            "used": task.used + max(tx.now() - task.started, 0),
+            "suspect": False,
+            "deaths": 0,
+        }
+        if question:
+            self.settle(tx, task, states.INPUT_REQUIRED, [a2a.Part(why)], question=question, **rest)
+            return
+        rest |= {"active": False, "phase": "suspended", "worker": ""}
+        _count(tx, self.set_status(tx, task, states.WORKING, [a2a.Part(why)], **rest), 1)
+        self._release(tx, task)
+
+    def resume(self, tx: Tx, task: Task) -> None:
+        """Queues a task that is suspended, or whose caller has let its question time out."""
+        _count(tx, task, -1)
+        if task.question:
+            task = self.set_status(tx, task, states.SUBMITTED, question="")
+        self._enqueue(tx, task, session_of(tx, task), resumed=True)
+
+    def _enqueue(self, tx: Tx, task: Task, session: Session | None, **changes: Any) -> Task:
+        phase: Phase = "held" if tx.live.group(Task, "session", task.session) else "ready"
+        home = session.worker if session else ""
+        self.dispatch(tx, task)
+        return tx.put(
+            replace(task, active=True, phase=phase, submitted=tx.now(), home=home, status_text="", **changes)
+        )
 
     def set_status(
         self,
@@ -92,7 +171,7 @@ class Lifecycle:
         status = a2a.TaskStatus(state, said, iso(now))
         update = a2a.StatusUpdate(task.id, status, task.context_id, trace and {a2a.TRACE_EXTENSION: trace})
         kind: Any = "settled" if state in states.SETTLED else "trace" if trace else "status"
-        seq = event_log.append(tx, task, kind, a2a.StreamResponse(status_update=update), now)
+        seq = event_log.append(tx, task, kind, a2a.StreamResponse(status_update=update), now).seq
         text = a2a.text_of(said.parts)[:1000].replace("\0", " ") if said else ""
         return tx.put(replace(task, state=state, updated=now, seq=seq, status_text=text, **changes))
 
@@ -101,7 +180,9 @@ class Lifecycle:
         artifact_id = chunk.artifact if task.turn == 1 else f"{chunk.artifact}-{task.turn}"
         artifact = a2a.Artifact(artifact_id, chunk.parts, chunk.artifact)
         update = a2a.ArtifactUpdate(task.id, artifact, task.context_id, chunk.append, chunk.last)
-        seq = event_log.append(tx, task, "artifact", a2a.StreamResponse(artifact_update=update), task.updated)
+        seq = event_log.append(
+            tx, task, "artifact", a2a.StreamResponse(artifact_update=update), task.updated
+        ).seq
         return tx.put(replace(task, seq=seq, **changes))
 
     def settle(
@@ -114,18 +195,24 @@ class Lifecycle:
         task = self.set_status(tx, task, state, parts, active=False, phase="", worker="", **changes)
         _count(tx, task, 1)
         tx.after(partial(self._stats.task_settled, task, task.updated - task.submitted))
-        if before.active:
+        if before.phase in ("ready", "running"):
+            self._release(tx, before)
+        if before.state in states.ACTIVE:
             for listener in self.on_settled:
                 listener(tx, task, list(parts))
-            self._promote(tx, task)
+        if state in states.TERMINAL:
+            for ended in self.on_ended:
+                ended(tx, task)
         return task
 
-    def finish(self, tx: Tx, task: Task, state: a2a.State, parts: list[a2a.Part]) -> None:
+    def finish(
+        self, tx: Tx, task: Task, state: a2a.State, parts: list[a2a.Part], error: str = "executor"
+    ) -> None:
         """Settles a turn whose whole answer came at once: its result, its question, or why it failed."""
         if state == states.COMPLETED:
             task = self.add_artifact(tx, task, worker.Chunk(task.id, task.run, 0, "result", parts, last=True))
             parts = []
-        self.settle(tx, task, state, parts, error="executor" if state == states.FAILED else "")
+        self.settle(tx, task, state, parts, error=error if state == states.FAILED else "")
 
     def fail(self, tx: Tx, task: Task, code: str, why: str, state: a2a.State = states.FAILED) -> Task:
         """Ends a task from outside its agent."""
@@ -137,14 +224,22 @@ class Lifecycle:
             raise TaskNotCancelable(f"The task {task.id} has ended already, as {task.state}.")
         return self.fail(tx, task, "canceled", "The task was canceled.", states.CANCELED)
 
-    def try_again(self, tx: Tx, task: Task, why: str) -> None:
-        self.set_status(tx, task, states.SUBMITTED, [a2a.Part(why)], phase="ready", worker="")
-        self._dispatch(tx, task)
+    def cancel_all(self, tx: Tx, task_ids: Iterable[str]) -> None:
+        """Those that have not ended. Ending one may end others, so each is read afresh."""
+        for task_id in list(task_ids):
+            if (task := tx.get(Task, task_id)) and task.state not in states.TERMINAL:
+                self.cancel(tx, task)
 
-    def _dispatch(self, tx: Tx, task: Task) -> None:
+    def try_again(self, tx: Tx, task: Task, why: str, **changes: Any) -> None:
+        changes |= {"phase": "ready", "worker": "", "resumed": False}
+        self.dispatch(tx, self.set_status(tx, task, states.SUBMITTED, [a2a.Part(why)], **changes))
+
+    def dispatch(self, tx: Tx, task: Task) -> None:
+        """Has the task's executor fill its free slots, at the end of this batch."""
         tx.later(self.executors[task.executor].dispatch, task.preset)
 
     def start(self, tx: Tx, task: Task, worker_id: str = "") -> Task:
+        now = tx.now()
         return self.set_status(
             tx,
             task,
@@ -152,17 +247,28 @@ class Lifecycle:
             phase="running",
             worker=worker_id,
             run=task.run + 1,
-            attempt=task.attempt + 1,
+            attempt=task.attempt + (not task.resumed),
             output=0,
-            started=tx.now(),
+            started=now,
+            began=task.began or now,
         )
 
-    def _promote(self, tx: Tx, ended: Task) -> None:
-        """A session's tasks are in their order of arrival, so only the first may run."""
-        following = tx.live.first(Task, "session", ended.session)
-        if following and following.phase == "held":
-            tx.put(replace(following, phase="ready"))
-        self._dispatch(tx, ended)
+    def _release(self, tx: Tx, task: Task) -> None:
+        """A session runs one task at a time. This one has given up its place there, and its slot."""
+        if task.session in self.queues.held and (following := self.queues.next_held(task.session)):
+            session = session_of(tx, following)
+            self.dispatch(
+                tx, tx.put(replace(following, phase="ready", home=session.worker if session else ""))
+            )
+        self.dispatch(tx, task)
+
+
+def session_of(tx: Tx, task: Task) -> Session | None:
+    return tx.get(Session, (task.context_id, task.inbound, task.owner)) if task.session else None
+
+
+def details_of(tx: Tx, task: Task) -> worker.Details | None:
+    return tx.need(TaskDetails, task.id).details if task.details else None
 
 
 def _count(tx: Tx, task: Task, step: int) -> None:

@@ -1,8 +1,10 @@
 """A session is one conversation: an inbound, a caller and a context."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
-from meshgate.gateway.executors.workers import tell_worker
+from meshgate.gateway.executors.worker_slots import tell_worker
 from meshgate.gateway.tasks import event_log, listing
 from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.storage.rows import Event, Session, Task, Worker
@@ -19,15 +21,17 @@ def conversation(
     store: Store, context_id: str, inbound: str, owner: str, asking: Task | None = None
 ) -> list[a2a.Message]:
     """What was said, oldest first, without the contents of files. For a task, what came before its turn."""
-    where = {"context_id": context_id, "inbound": inbound, "owner": owner}
+    where: dict[str, Any] = {"context_id": context_id, "inbound": inbound, "owner": owner}
+    if asking:  # which leaves out those that wait behind it, or never reached the agent
+        where |= {"run__gt": 0, "created__le": asking.began}
     tasks = store.scan(lambda db: db.find(Task, order="-updated", limit=MAX_TASKS, **where))
     turns: list[tuple[int, list[a2a.Message]]] = []
     size = 0
     for task in tasks:
-        if asking and task.id != asking.id and (task.active or not task.run):
-            continue  # it waits behind this one, or never reached the agent
         last = asking.input - 1 if asking and task.id == asking.id else task.seq
         events = store.scan(lambda db: db.find(Event, task=task.id, seq__le=last, order="seq"))  # noqa: B023
+        while asking and events and (events[-1].kind != "settled" or events[-1].at > asking.began):
+            events.pop()  # so a replay reads what the first run read
         found = _turns(events)
         size += len(encode(found))
         if turns and size > MAX_BYTES:
@@ -58,15 +62,14 @@ def _light(message: a2a.Message) -> a2a.Message:
 
 
 def cancel(tx: Tx, lifecycle: Lifecycle, session: Session) -> int:
-    """Cancels its unfinished tasks, the last first so that none is started. Returns how many."""
+    """Cancels its unfinished tasks. Returns how many."""
     where = {"context_id": session.context_id, "inbound": session.inbound, "owner": session.owner}
-    waiting = [
-        task for state in states.INTERRUPTED for task in tx.find(Task, **where | listing.in_context(state))
+    tasks = [
+        task.id
+        for state in (*states.ACTIVE, *states.INTERRUPTED)
+        for task in tx.find(Task, **where | listing.in_context(state))
     ]
-    tasks = [*reversed(list(tx.live.group(Task, "session", session.id))), *waiting]
-    for task in tasks:
-        if (current := tx.need(Task, task.id)).state not in states.TERMINAL:
-            lifecycle.cancel(tx, current)
+    lifecycle.cancel_all(tx, tasks)
     return len(tasks)
 
 

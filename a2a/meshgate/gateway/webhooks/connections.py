@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
+from weakref import WeakValueDictionary
 
 import gevent
 from gevent.lock import Semaphore
@@ -14,7 +15,8 @@ from meshgate.storage.rows import Hook
 if TYPE_CHECKING:
     import urllib3
 
-PER_HOST = 16
+PER_PATH = 16  # posts at once
+PER_HOST = 256  # far more, so that a path which hangs does not hold up the others
 # A connection is kept only once the answer's body has been read. A slow or long one is not worth that.
 BODY_SECONDS, BODY_BYTES = 0.005, 65536
 UNKEPT_SECONDS = 1.0  # after keeping one went badly, each post has its own connection for this long
@@ -22,11 +24,19 @@ UNKEPT_SECONDS = 1.0  # after keeping one went badly, each post has its own conn
 
 class Host:
     def __init__(self, url: SplitResult) -> None:
-        self.turns = Semaphore(PER_HOST)
+        self._turns = Semaphore(PER_HOST)
+        self._paths: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
         self.users = 0
         self._url = url
         self._has_kept, self._keeps_from = False, 0.0
         self._pools: dict[str, urllib3.HTTPConnectionPool] = {}
+
+    @contextmanager
+    def turn(self, url: str) -> Iterator[None]:
+        """Waits until it may post there."""
+        path = self._paths.setdefault(urlsplit(url).path, Semaphore(PER_PATH))
+        with path, self._turns:
+            yield
 
     def post(self, address: str, hook: Hook, body: bytes) -> int:
         """Returns the status. `address` is one that was checked for this webhook."""

@@ -153,7 +153,7 @@ class WebhookSender:
         import urllib3
 
         why = "its address is not one that webhooks may have"
-        with host.turns, gevent.Timeout(TIMEOUT_SECONDS, False):
+        with host.turn(hook.url), gevent.Timeout(TIMEOUT_SECONDS, False):
             try:
                 if not addresses:
                     addresses += configs.addresses(

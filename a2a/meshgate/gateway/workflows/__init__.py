@@ -1,0 +1,1 @@
+"""Work that spans tasks and time: children, journals, questions and schedules."""

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from meshgate import File, InputRequired, Rejected, TaskFailed, agent, chat_agent
+from meshgate import File, InputRequired, Rejected, Reply, TaskFailed, agent, chat_agent
 from meshgate.errors import Canceled, SetupError, Timeout
 from meshgate.testing import temporary_hub
 from meshgate.wire.a2a import TRACE_EXTENSION
@@ -251,3 +251,32 @@ def test_a_chat_model_reads_what_arrives_mid_turn(hub, model):
     envelope, plan = map(json.loads, first.splitlines())
     assert (envelope["from"], envelope["text"], plan["content"]) == ("hasty", "Paint it.", "walls")
     assert ("hasty" in peers, json.loads(second)["text"]) == (True, "Make it green.")
+
+
+class Odd(Rejected):
+    state = "sideways"
+
+
+def save(turn, **state):
+    turn.state.update(state)
+    turn.save()
+
+
+UNSENDABLE = {
+    "wide progress": (lambda turn: turn.progress("字" * 24_000_000), "more than 67,108,864 bytes"),
+    "escaped progress": (lambda turn: turn.progress("\0" * 12_000_000), "more than 67,108,864 bytes"),
+    "long number": (lambda turn: {"n": -(10**4299)}, "cannot read|not JSON"),
+    "long number in a reply": (lambda turn: Reply([-(10**4299)]), "cannot read|not JSON"),
+    "long number in the state": (lambda turn: save(turn, n=-(10**4299)), "turn.state"),
+    "odd state": (lambda turn: (_ for _ in ()).throw(Odd("x")), "whose state ends no turn"),
+}
+
+
+@pytest.mark.parametrize(("function", "why"), UNSENDABLE.values(), ids=UNSENDABLE)
+def test_output_that_cannot_be_sent_fails_its_own_task_and_no_other(hub, function, why):
+    release = threading.Event()
+    neighbour = play(hub, lambda turn: release.wait(30) and "unharmed", wait=False)
+    with pytest.raises(TaskFailed, match=why):
+        play(hub, function)
+    release.set()
+    until(lambda: hub.remote(actor).get(neighbour.task_id).text == "unharmed")

@@ -348,3 +348,21 @@ def test_a_turn_sees_its_caller_and_the_rest_of_the_request(hub):
         [],
         "before",
     ]
+
+
+def test_output_too_large_for_a_hub_that_came_back_fails_its_task(hub):
+    @agent
+    def large(turn):
+        return "x" * (4 << 20)
+
+    worker = hub.worker(large)
+    socket = hub.accept().welcome()
+    socket.start("large")
+    socket.until("end")
+    socket.connection.close()
+    socket = hub.accept().welcome(limit=1000)
+    end = socket.next()
+    assert (end["type"], end["number"], end["state"]) == ("end", 1, "TASK_STATE_FAILED")
+    assert "1,000 bytes" in end["parts"][0]["text"]
+    socket.send("stored", count=1)
+    until(lambda: worker.turns == 0)

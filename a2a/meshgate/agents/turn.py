@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import UNSET
 
-from meshgate.agents.results import to_text
 from meshgate.agents.runtime.run import Run
 from meshgate.agents.runtime.sessions import Session
 from meshgate.client.files import File, FileLike
@@ -16,7 +15,7 @@ from meshgate.wire.a2a import Message, Part, text_of
 from meshgate.wire.calls import GetHistory
 from meshgate.wire.content import distinct_names
 from meshgate.wire.json import encode
-from meshgate.wire.worker import Caller, Details, Progress
+from meshgate.wire.worker import Caller, Details
 
 if TYPE_CHECKING:
     from meshgate.agents.neighbours import Neighbours
@@ -195,9 +194,7 @@ class Turn:
 
     def progress(self, text: str) -> None:
         """Tells the caller how it is going, as a `WORKING` status."""
-        text = to_text(text)
-        self._run.count(len(text))
-        self._run.send(Progress(*self._run.ids, 0, text))
+        self._run.progress(text)
 
     def ask(
         self, name: str, text: str, files: Iterable[FileLike] = (), timeout: float | None = None

@@ -84,7 +84,7 @@ async def _stream(values: AsyncGenerator[object, None], run: Run, add: Callable[
         async for value in values:
             add(value)
             count += 1
-            if run.stopped:
+            if run.stopped or run.ended:
                 return
             if run.crowded:
                 await asyncio.to_thread(run.make_room)

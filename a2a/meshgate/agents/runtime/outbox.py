@@ -2,8 +2,12 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterator
 
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.results import too_large
+from meshgate.agents.runtime.run import FRAME_MARGIN_BYTES, Run
+from meshgate.wire import states
+from meshgate.wire.a2a import Part
 from meshgate.wire.json import encode
 from meshgate.wire.worker import End, Health, Output
 from meshgate.ws.link import Link
@@ -16,17 +20,18 @@ class Outbox:
         self.link: Link | None = None
         self._lock = threading.Lock()
         self.changed = threading.Condition(self._lock)
-        self._unstored: deque[tuple[Run, bytes]] = deque()
+        self._unstored: deque[tuple[Run, int, bytes]] = deque()  # each with its number
 
     def put(self, run: Run, output: Output, *, final: bool) -> None:
         with self._lock:
             if run.stopped or run.ended:
                 return
-            output.number = run.number = run.number + 1
+            output.number = run.number + 1
             frame = encode(output)
+            run.number += 1
             run.unstored += len(frame)
             run.ended = type(output) is End
-            self._unstored.append((run, frame))
+            self._unstored.append((run, run.number, frame))
             if not self.link:
                 return
             if final:
@@ -45,7 +50,7 @@ class Outbox:
     def stored(self, count: int) -> None:
         with self._lock:
             for _ in range(count):
-                run, frame = self._unstored.popleft()
+                run, _, frame = self._unstored.popleft()
                 run.unstored -= len(frame)
                 if run.ended and not run.unstored:
                     self.runs.pop(run.ids, None)
@@ -70,11 +75,11 @@ class Outbox:
                     self.abandoned.remove(run)
                     self._report_health()
 
-    def attach(self, link: Link) -> None:
+    def attach(self, link: Link, max_output_bytes: int) -> None:
         """Sends again, in order, all that is not stored."""
         with self._lock:
-            self._unstored = deque(entry for entry in self._unstored if not entry[0].stopped)
-            for _, frame in self._unstored:
+            self._unstored = deque(self._sendable(max_output_bytes))
+            for _, _, frame in self._unstored:
                 link.queue(frame)
             self.link = link
             if self.abandoned:
@@ -86,6 +91,21 @@ class Outbox:
         with self._lock:
             self.link = None
             self.changed.notify_all()
+
+    def _sendable(self, max_output_bytes: int) -> Iterator[tuple[Run, int, bytes]]:
+        """A hub may come back with a lower limit. A run with a frame beyond it fails there."""
+        failed = set()
+        for run, number, frame in self._unstored:
+            if run in failed:
+                run.unstored -= len(frame)
+            elif len(frame) > max_output_bytes + FRAME_MARGIN_BYTES and not run.stopped:
+                end = encode(End(*run.ids, number, states.FAILED, [Part(str(too_large(max_output_bytes)))]))
+                run.unstored += len(end) - len(frame)
+                run.ended = True
+                failed.add(run)
+                yield run, number, end
+            elif not run.stopped:
+                yield run, number, frame
 
     def _report_health(self) -> None:
         if self.link:

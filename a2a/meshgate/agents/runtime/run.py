@@ -6,16 +6,17 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
-from meshgate.agents.results import Unsendable, to_json, too_large
+from meshgate.agents.results import Unsendable, to_json, to_text, too_large
 from meshgate.agents.runtime.sessions import Sessions
 from meshgate.errors import Canceled
 from meshgate.wire.a2a import Part
 from meshgate.wire.calls import Call
 from meshgate.wire.json import encode
 from meshgate.wire.presets import Preset
-from meshgate.wire.worker import MAX_STATE_BYTES, Output, Save, Start
+from meshgate.wire.worker import MAX_STATE_BYTES, Output, Progress, Save, Start
 
 WINDOW_BYTES = 256 << 10  # a run waits while so much of its output is not yet stored
+FRAME_MARGIN_BYTES = 3 << 20  # a hub takes frames so much larger than its max_output_bytes
 
 
 class Host(Protocol):
@@ -64,9 +65,17 @@ class Run:
 
     def counted(self, parts: list[Part]) -> list[Part]:
         """The parts, already encoded, and counted against the task's limit."""
+        for part in parts:
+            if part.data is not msgspec.UNSET:
+                read_back(part.data)
         data = encode(parts)
         self.count(len(data))
         return cast(list[Part], msgspec.Raw(data))
+
+    def progress(self, text: str) -> None:
+        text = to_text(text)
+        self.count(len(encode(text)))
+        self.send(Progress(*self.ids, 0, text))
 
     def count(self, size: int) -> None:
         if self._size + size > self.host.max_output_bytes:
@@ -80,6 +89,7 @@ class Run:
             )
         try:
             data = to_json(state)
+            read_back(data)
         except Unsendable as error:
             raise Unsendable(f"a turn.state with {error.what}", "It must be a dict of JSON values.") from None
         if len(data) > MAX_STATE_BYTES:
@@ -100,3 +110,11 @@ class Run:
         self.stopped = True
         for callback in self._on_stop:
             callback()
+
+
+def read_back(data: msgspec.Raw) -> Any:
+    """Decodes JSON as the hub will. Python writes some that the hub cannot read, such as huge numbers."""
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError as error:
+        raise Unsendable(f"data that the hub cannot read ({error})", "Give it as a str.") from None

@@ -109,7 +109,7 @@ def _stream(values: Iterator[object], answer: Answer) -> object:
     """Gives what the generator returned."""
     run = answer.run
     try:
-        while not run.stopped:
+        while not (run.stopped or run.ended):
             answer.add(next(values))
             run.make_room()
     except StopIteration as stop:
@@ -131,6 +131,8 @@ def _ended(ending: TurnEnded, turn: Turn, answer: Answer) -> End:
     if isinstance(ending, Unsendable):
         raise ending
     run, state, text = answer.run, cast(State, ending.state), to_text(str(ending))
+    if state not in states.SETTLED:
+        raise Unsendable(f"a {type(ending).__name__} whose state ends no turn", "Raise Failed or Rejected.")
     parts = run.counted([Part(text)]) if text else []
     if state in states.INTERRUPTED:
         answer.close()
@@ -140,7 +142,7 @@ def _ended(ending: TurnEnded, turn: Turn, answer: Answer) -> End:
 
 
 def _failed(run: Run, text: str, detail: str = "") -> End:
-    return End(*run.ids, 0, states.FAILED, [Part(printable(text))], detail=detail)
+    return End(*run.ids, 0, states.FAILED, [Part(printable(text[:_MAX_DETAIL]))], detail=detail)
 
 
 def _crashed(run: Run, error: BaseException) -> End:

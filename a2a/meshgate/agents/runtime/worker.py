@@ -242,7 +242,7 @@ class Worker:
     def _welcome(self, welcome: wire.Welcome, link: Link) -> None:
         self.max_output_bytes = welcome.max_output_bytes
         self._pause = _FIRST_PAUSE
-        self._outbox.attach(link)
+        self._outbox.attach(link, welcome.max_output_bytes)
         if self._closed.is_set():
             _leave(link)
         elif self._draining:

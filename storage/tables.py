@@ -23,6 +23,7 @@ _COLUMNS: dict[Any, type[peewee.Field]] = {
     str: peewee.TextField,
     int: peewee.BigIntegerField,
     bool: peewee.BooleanField,
+    bytes: peewee.BlobField,
 }
 
 
@@ -43,6 +44,7 @@ class Table:
         self.key_of: Callable[[Any], Key] = operator.attrgetter(*self.key)
         self.flags: list[int] = []  # the positions of its booleans
         self.blobs: list[int] = []  # and of what is stored as JSON
+        self.binary: list[str] = []  # the names of its columns of plain bytes
         self._readers: list[tuple[int, Callable[[Any], Any]]] = []
         self.columns: dict[str, Any] = {}
         for place, column in enumerate(msgspec.structs.fields(kind)):
@@ -51,6 +53,8 @@ class Table:
             if plain is bool:
                 self.flags.append(place)
                 self._readers.append((place, bool))
+            elif plain is bytes:
+                self.binary.append(column.name)
             elif plain not in _COLUMNS:
                 self.blobs.append(place)
                 self._readers.append((place, plain if plain is Raw else msgspec.json.Decoder(plain).decode))

@@ -49,7 +49,7 @@ class Dialect:
         recorder = copy.copy(self._database)
         recorder.execute_sql = lambda sql, _parameters: statements.append(sql)
         peewee.SchemaManager(table.model, recorder).create_all()
-        if self.is_sqlite and not table.blobs:  # SQLite then reads a whole row to compare its key
+        if self.is_sqlite and not table.blobs and not table.binary:  # it reads a whole row to compare a key
             statements[0] += " WITHOUT ROWID"
         return statements
 
@@ -129,7 +129,9 @@ class Connection:
     def each(self, kind: type[R]) -> Iterator[R]:
         """A whole table, a row at a time."""
         table = TABLES[kind]
-        return map(table.row, self.stream(self.dialect.select(table, (), "", ""), (2**62,)))
+        return map(
+            table.row, self.stream(self.dialect.select(table, (), "", ""), (2**62,), large=bool(table.binary))
+        )
 
     def resident(self, table: Table) -> list[Row]:
         cursor, rows = self.execute(self.dialect.resident(table)), list[Row]()
@@ -169,5 +171,8 @@ class Connection:
                 cursor.execute(self.dialect.upsert(table, count), values[start : start + count * width])
                 start += count * width
 
-    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Generator[Sequence[Any]]:
+    def stream(
+        self, sql: str, parameters: Sequence[Any] = (), *, large: bool = False
+    ) -> Generator[Sequence[Any]]:
+        """Rows one by one. `large` ones are fetched few at a time."""
         yield from self.execute(sql, parameters)

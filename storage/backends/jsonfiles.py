@@ -177,14 +177,14 @@ class JsonFiles(Sqlite):
                         yield
                     file.flush()
                     self.in_thread(full_sync, file.fileno())
-                draft.replace(self._snapshot)
+                self.in_thread(draft.replace, self._snapshot)  # freeing a large file takes a while
             finally:
                 draft.unlink(missing_ok=True)
         self.in_thread(sync, self._folder)
         self._compact_at = max(MIN_JOURNAL_BYTES, self._snapshot.stat().st_size)
         for path in self._journals():
             if path < self._journal_after(commit):
-                path.unlink()
+                self.in_thread(path.unlink)
 
     def _compact(self, steps: Iterator[None]) -> None:
         """Writes the snapshot in slices of 2 ms, so that the hub serves meanwhile."""

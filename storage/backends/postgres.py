@@ -42,7 +42,7 @@ _SYNCED = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
 # Compressing a large value takes longer than all else that it costs, and holds the write lock meanwhile.
-_UNCOMPRESSED = (("feed", "body"), ("event", "body"), ("message", "body"), ("message", "text"))
+_UNCOMPRESSED = {"feed": "body", "event": "body", "message": "body text", "file_chunk": "data"}
 _ROLLED_BACK = (
     "The PostgreSQL database has been rolled back: at least %d commits that were acknowledged are gone. "
     "This hub serves what is left. To lose nothing in a failover, replicate synchronously."
@@ -68,8 +68,11 @@ class _Connection(Connection):
         except psycopg.DataError as error:
             raise _unfit(error) from None
 
-    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Generator[Sequence[Any]]:
-        with self.driver.cursor("rows") as cursor:
+    def stream(
+        self, sql: str, parameters: Sequence[Any] = (), *, large: bool = False
+    ) -> Generator[Sequence[Any]]:
+        with self.driver.cursor("rows", binary=True) as cursor:
+            cursor.itersize = 4 if large else 100
             yield from cursor.execute(sql, parameters)
 
 
@@ -197,8 +200,9 @@ class Postgres(Backend):
                     log.error(_ROLLED_BACK, lost)
                 if not (migrate and migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS))):
                     return
-            for table, column in _UNCOMPRESSED:
-                db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
+            for table, columns in _UNCOMPRESSED.items():
+                for column in columns.split():
+                    db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
             db.execute("COMMIT")
 
     def _read_feed(self, before: str) -> list[Commit]:

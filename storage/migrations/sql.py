@@ -64,7 +64,7 @@ def every_row(db: Connection) -> Iterator[Row]:
         if found == FORMAT:
             yield from db.each(table.kind)
         else:
-            for batch in stored_rows(db, table.name):
+            for batch in stored_rows(db, table, table.name):
                 yield from steps.upgrade(table.name, batch, found)
 
 
@@ -77,15 +77,15 @@ def column_names(db: Connection, table: str) -> list[str]:
     return [column[0] for column in db.execute(f'SELECT * FROM "{table}" LIMIT 0').description]
 
 
-def stored_rows(db: Connection, table: str) -> Generator[list[dict[str, Any]]]:
-    """A table with whatever columns it has, in batches, as `steps.upgrade` takes them."""
-    names, batch, size = column_names(db, table), [], 0
-    with closing(db.stream(f'SELECT * FROM "{table}"')) as rows:
+def stored_rows(db: Connection, table: Table, name: str) -> Generator[list[dict[str, Any]]]:
+    """Batches of the rows stored under `name`, whatever their columns, for `steps.upgrade`."""
+    names, batch, size = column_names(db, name), [], 0
+    with closing(db.stream(f'SELECT * FROM "{name}"', large=bool(table.binary))) as rows:
         for values in rows:
             batch.append(row := dict(zip(names, values, strict=True)))
-            for name, value in row.items():
+            for column, value in row.items():
                 if type(value) is bytes:
-                    row[name] = Raw(value)
+                    row[column] = value if column in table.binary else Raw(value)
                     size += len(value)
             if len(batch) >= BATCH_ROWS or size >= BATCH_BYTES:
                 yield batch
@@ -101,7 +101,7 @@ def _rewrite(db: Connection, table: Table, found: int, progress: Progress) -> No
     db.execute(db.dialect.schema(table)[0])
     (count,) = db.execute(f'SELECT count(*) FROM "{old}"').fetchone()
     progress.begin(f"converting the table {table.name}", count)
-    with closing(stored_rows(db, old)) as batches:
+    with closing(stored_rows(db, table, old)) as batches:
         for batch in batches:
             db.apply([Change(table.name, steps.upgrade(table.name, batch, found))])
             progress.done += len(batch)

@@ -5,6 +5,7 @@ A change here is a change of format: raise `FORMAT`, and add a step in `migratio
 
 from meshgate.storage.rows.access import *  # noqa: F403
 from meshgate.storage.rows.catalog import *  # noqa: F403
+from meshgate.storage.rows.files import *  # noqa: F403
 from meshgate.storage.rows.hubs import *  # noqa: F403
 from meshgate.storage.rows.mesh import *  # noqa: F403
 from meshgate.storage.rows.tasks import *  # noqa: F403

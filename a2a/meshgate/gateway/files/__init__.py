@@ -1,0 +1,1 @@
+"""Files by reference: uploads, downloads, and who may read which."""

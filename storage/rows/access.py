@@ -46,3 +46,14 @@ class Audit(Row, frozen=True):
     task_id: str = ""
     source: str = ""
     detail: str = ""
+
+
+@table("audit_batch", "id", indexes=["last"])
+class AuditBatch(Row, frozen=True):
+    """Up to a second of one hub's traffic."""
+
+    id: str
+    first: int  # the time of its oldest entry
+    last: int
+    names: str  # its callers, addresses, inbounds and outbounds, with a newline on each side of each
+    entries: bytes  # as MessagePack, compressed

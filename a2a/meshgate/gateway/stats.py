@@ -1,17 +1,18 @@
-"""This hub's counters, callers and recent traffic. They live in memory, and begin again at each start."""
+"""What this hub notes of its traffic: the audit, and counters and callers that begin anew at each start."""
 
 import logging
 from bisect import bisect_left
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
 import msgspec
 
+from meshgate.gateway.access.principal import Principal
+from meshgate.gateway.audit import Entry, TrafficLog
 from meshgate.storage.rows import Task
 from meshgate.wire import states
-from meshgate.wire.text import now_us, quoted
+from meshgate.wire.text import now_us, printable, quoted
 
-AUDIT_ENTRIES = 200
 MAX_CALLERS = 1000
 CALLER_IDLE_US = 3600 * 1_000_000
 TURN_BUCKETS = (0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 1800)  # seconds
@@ -21,16 +22,6 @@ log = logging.getLogger("meshgate")
 _OUTCOMES = {states.COMPLETED: "completed", states.CANCELED: "canceled"} | dict.fromkeys(
     states.INTERRUPTED, "interrupted"
 )
-
-
-class Entry(msgspec.Struct, gc=False, array_like=True):
-    at: int
-    kind: str
-    server_id: str = ""
-    task_id: str = ""
-    method: str = ""
-    source: str = ""
-    detail: str = ""
 
 
 class CallerRow(msgspec.Struct, gc=False):
@@ -50,12 +41,16 @@ class Stats(msgspec.Struct):
     longest: int = 0
     callers: OrderedDict[str, CallerRow] = msgspec.field(default_factory=OrderedDict)
     streams: Counter[str] = msgspec.field(default_factory=Counter)  # open ones, by task
-    audit: deque[Entry] = msgspec.field(default_factory=lambda: deque(maxlen=AUDIT_ENTRIES))
+    audit: TrafficLog = msgspec.field(default_factory=TrafficLog)
 
-    def request(self, inbound: str, method: str, caller: str, source: str) -> None:
+    def request(
+        self, inbound: str, method: str, caller: str, source: str, credential: str = "", task_id: str = ""
+    ) -> None:
         now = now_us()
         self.by_server[inbound]["requests"] += 1
-        self.audit.append(Entry(now, "inbound.request", inbound, "", method, source))
+        self.audit.add(
+            Entry(now, "inbound.request", inbound, task_id[:64], method, source, "", caller, credential)
+        )
         if row := self.callers.get(caller):
             row.source, row.last_seen = source, now
             self.callers.move_to_end(caller)
@@ -64,13 +59,22 @@ class Stats(msgspec.Struct):
             if len(self.callers) > MAX_CALLERS:
                 self.callers.popitem(last=False)
 
-    def auth_failure(self, inbound: str, source: str) -> None:
+    def auth_failure(self, inbound: str, caller: Principal) -> None:
         self.by_server[inbound]["authFailures"] += 1
-        self.audit.append(Entry(now_us(), "inbound.auth.failure", inbound, source=source))
+        self.note("inbound.auth.failure", caller, inbound, caller.refusal)
+
+    def note(self, kind: str, caller: Principal, server_id: str = "", detail: str = "") -> None:
+        """Puts something that a caller did into the audit."""
+        source, detail = caller.origin.source, printable(detail[:200])
+        self.audit.add(
+            Entry(now_us(), kind, server_id, "", "", source, detail, caller.name, caller.credential)
+        )
 
     def task_created(self, task: Task) -> None:
         self.by_server[task.inbound]["created"] += 1
-        self.audit.append(Entry(task.created, "task.created", task.inbound, task.id, source=task.sender))
+        self.audit.add(
+            Entry(task.created, "task.created", task.inbound, task.id, "", task.sender, "", task.sender)
+        )
         if task.origin == "a2a" and (row := self.callers.get(task.sender)):
             row.tasks += 1
 
@@ -80,14 +84,16 @@ class Stats(msgspec.Struct):
         counts["duration"] += max(duration, 0)
         counts[f"le{bisect_left(TURN_BUCKETS, duration / 1e6)}"] += 1
         self.longest = max(self.longest, duration)
-        self.audit.append(Entry(task.updated, "task.settled", task.inbound, task.id, detail=task.state))
+        self.audit.add(
+            Entry(task.updated, "task.settled", task.inbound, task.id, "", "", task.state, task.sender)
+        )
         if task.state == states.FAILED and task.error != "quota":
             log.warning("task=%s inbound=%s failed: %s", task.id, task.inbound, quoted(task.status_text, 200))
 
     def outbound_call(self, outbound: str, task_id: str, duration: int, error: str = "") -> None:
         self.outbound.update(calls=1, errors=bool(error), duration=duration)
         kind = "outbound.error" if error else "outbound.call"
-        self.audit.append(Entry(now_us(), kind, outbound, task_id, detail=error[:200]))
+        self.audit.add(Entry(now_us(), kind, outbound, task_id, detail=printable(error[:200])))
 
     def report(self) -> dict[str, Any]:
         """A copy in plain JSON values, as other hubs see it."""
@@ -99,5 +105,4 @@ class Stats(msgspec.Struct):
             "longest": self.longest,
             "callers": msgspec.to_builtins(recent),
             "streams": list(self.streams),
-            "audit": msgspec.to_builtins(list(self.audit)),
         }

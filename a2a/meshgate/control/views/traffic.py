@@ -2,17 +2,21 @@
 
 import heapq
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any
 
 from meshgate.control.core import Core
 from meshgate.control.views.catalog import View, present
-from meshgate.gateway.stats import AUDIT_ENTRIES, Entry
-from meshgate.storage.rows import Audit, HubRow, Task
+from meshgate.control.views.paging import Query, number, text
+from meshgate.errors import BadRequest
+from meshgate.gateway.audit import END_OF_TIME, RECENT_ENTRIES, Entry, Wanted, newest_actions
+from meshgate.storage.rows import HubRow, Task
 from meshgate.wire.text import iso, now_us
 
 OUTCOMES = ("completed", "failed", "canceled", "interrupted")
 KEPT_ACTIONS = 50  # of the audit's entries, those that traffic cannot push out
+MAX_AUDIT_ENTRIES = 10_000  # in one answer
 
 _AT = attrgetter("at")
 
@@ -23,6 +27,33 @@ def reports(core: Core) -> dict[str, dict[str, Any]]:
     me = live.get(HubRow, core.cluster.id)
     others = {one.label: one.report for one in live.all(HubRow) if one.report}
     return others | {me.label if me else "": core.gateway.stats.report()}
+
+
+def audit(core: Core, query: Query) -> list[View]:
+    """The audit's newest entries, of those that the query asks for."""
+    caller, server_id, task_id, kind = (text(query, one) for one in ("caller", "serverId", "taskId", "kind"))
+    wanted = Wanted(
+        caller,
+        server_id,
+        task_id,
+        kind,
+        _moment(query, "since") or 0,
+        _moment(query, "before") or END_OF_TIME,
+    )
+    limit = number(query, "limit", RECENT_ENTRIES, 1, MAX_AUDIT_ENTRIES)
+    found = newest_actions(core.store, wanted, limit)
+    found += core.gateway.stats.audit.newest(core.store, wanted, limit)
+    return [_entry(entry) for entry in heapq.nlargest(limit, found, key=_AT)]
+
+
+def _moment(query: Query, name: str) -> int | None:
+    if not text(query, name):
+        return None
+    try:
+        moment = datetime.fromisoformat(text(query, name))
+    except ValueError:
+        raise BadRequest(f"{name}: write a time such as 2027-01-31T09:00:00Z.", field=name) from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1_000_000)
 
 
 class Traffic:
@@ -60,13 +91,11 @@ class Traffic:
 
     def audit(self) -> list[View]:
         """Newest first."""
-        stored = self._core.store.read(lambda db: db.find(Audit, order="-id", limit=AUDIT_ENTRIES))
-        actions = [
-            Entry(one.at, one.kind, one.server_id, one.task_id, "", one.source, one.detail) for one in stored
-        ]
-        rest = [Entry(*fields) for report in self._reports for fields in report["audit"]]
+        store, anything = self._core.store, Wanted()
+        actions = newest_actions(store, anything, RECENT_ENTRIES)
+        rest = self._core.gateway.stats.audit.newest(store, anything, RECENT_ENTRIES)
         kept = actions[:KEPT_ACTIONS]
-        kept += heapq.nlargest(AUDIT_ENTRIES - len(kept), rest + actions[KEPT_ACTIONS:], key=_AT)
+        kept += heapq.nlargest(RECENT_ENTRIES - len(kept), rest + actions[KEPT_ACTIONS:], key=_AT)
         return [_entry(entry) for entry in sorted(kept, key=_AT, reverse=True)]
 
     def callers(self) -> list[View]:
@@ -118,4 +147,6 @@ def _entry(entry: Entry) -> View:
         method=entry.method,
         source=entry.source,
         detail=entry.detail,
+        caller=entry.caller,
+        credential=entry.credential,
     )

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from meshgate.errors import ExtensionSupportRequired
 from meshgate.gateway.access.principal import STRANGERS, TRUSTED, Principal
-from meshgate.gateway.access.rates import Rates
 from meshgate.gateway.access.rules import Access
 from meshgate.gateway.catalog import inbounds
 from meshgate.gateway.stats import Stats
-from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.rows import Inbound
 from meshgate.wire.a2a import TRACE_EXTENSION
 from meshgate.wire.worker import Details
@@ -52,13 +50,8 @@ class Call(NamedTuple):
 class Admission:
     """Lets a caller in to an inbound, or refuses it."""
 
-    def __init__(
-        self, access: Access, bus: Bus | None = None, stats: Stats | None = None, rate: int | None = None
-    ) -> None:
-        assert stats
+    def __init__(self, access: Access, stats: Stats) -> None:
         self._access, self._stats = access, stats
-        if bus:
-            access.rates = Rates(bus, rate)
 
     def admit(
         self,
@@ -76,7 +69,7 @@ class Admission:
         owner = access.inbound_owner(caller, inbound)
         if not isinstance(owner, str):
             access.rates.count_unknown(caller)
-            self._stats.auth_failure(inbound.id, caller.origin.source)
+            self._stats.auth_failure(inbound.id, caller)
             raise owner
         (access.rates.count_unknown if owner == STRANGERS else access.rates.count)(caller)
         preset = inbounds.preset_of(access.live, inbound)

@@ -15,6 +15,7 @@ from meshgate.gateway.access.principal import (
 )
 from meshgate.gateway.access.rates import Rates
 from meshgate.gateway.catalog import credentials
+from meshgate.gateway.stats import Stats
 from meshgate.settings import Settings
 from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.memory import Memory
@@ -33,9 +34,15 @@ class Access:
     """Finds who a credential belongs to, and decides what a caller may use."""
 
     def __init__(
-        self, live: Memory, admin_token: str, settings: Settings | None = None, bus: Bus | None = None
+        self,
+        live: Memory,
+        admin_token: str,
+        settings: Settings | None = None,
+        bus: Bus | None = None,
+        stats: Stats | None = None,
     ) -> None:
         self.live, self.settings = live, settings or Settings()
+        self._stats = stats or Stats()
         self.rates = Rates(bus or Bus(), self.settings.requests_per_minute)
         self._admin_digest = credentials.digest(admin_token)
         self._issuer_digest = credentials.digest(self.settings.oidc_issuer)[:16]
@@ -87,9 +94,10 @@ class Access:
         )
 
     def refuse(self, caller: Principal, refusal: Refused) -> Refused:
-        """Counts a refusal for want of a credential, and gives it back. Past the rate it raises a 429."""
+        """Records a refusal for want of a credential, and gives it back. Past the rate it raises a 429."""
         if not caller.id:
             self.rates.count_unknown(caller)
+            self._stats.note("auth.failure", caller, detail=caller.refusal)
         return refusal
 
     def check_credential(self, caller: Principal) -> None:

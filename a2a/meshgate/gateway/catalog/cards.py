@@ -10,7 +10,7 @@ from meshgate.gateway.catalog import inbounds, security
 from meshgate.settings import Settings
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound
-from meshgate.wire import a2a, v03
+from meshgate.wire import a2a, schemas, v03
 from meshgate.wire.files import FILES_EXTENSION, FILES_PATH
 from meshgate.wire.presets import DEFAULT_SKILL, Preset, Skill
 
@@ -31,10 +31,17 @@ def skills(inbound: Inbound, preset: Preset) -> list[a2a.Skill]:
     return [
         a2a.Skill(
             *(skill.id, skill.name or skill.id, skill.description or description(inbound, preset)),
-            *(skill.tags or [skill.id], skill.examples, skill.input_modes, skill.output_modes),
+            *(skill.tags or [skill.id], skill.examples),
+            _modes(schemas.input_types(preset, skill), skill.input_modes, preset.input_modes or _ANYTHING),
+            _modes(schemas.output_types(preset, skill), skill.output_modes, _ANYTHING),
         )
         for skill in preset.skills or [Skill(DEFAULT_SKILL)]
     ]
+
+
+def _modes(typed: list[str], own: list[str], default: list[str]) -> list[str]:
+    """A skill's modes replace the card's, so a typed skill lists those too."""
+    return [*typed, *(own or default)] if typed else own
 
 
 def card(live: Memory, inbound: Inbound, base_url: str) -> dict[str, Any]:
@@ -83,6 +90,7 @@ def _extensions(settings: Settings, inbound: Inbound, preset: Preset, base_url: 
     uploads = {"url": base_url + FILES_PATH, "maxBytes": settings.max_file_bytes}
     found = [
         *preset.extensions,
+        *schemas.card_extensions(preset),
         a2a.Extension(FILES_EXTENSION, "Large files go by reference.", params=uploads),
     ]
     if inbound.trace:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from meshgate.mesh.tied_names import TOKEN
+
 # The owners of tasks, beside the ids of tokens and signed-in users.
 ADMIN = "admin"
 INBOUND_TOKEN = "token"  # all who know the inbound's own token
@@ -11,7 +13,6 @@ TRUSTED = "trusted"  # all who need no token, because of where they are
 STRANGERS = "public"  # all who reach a public inbound without a token
 MESH = "mesh"  # the members of a project
 
-TOKEN = "token:"  # begins the name of a token, in a record
 USER, GROUP = "user:", "group:"  # begin the name of a signed-in user, and of a group, in a list of people
 
 
@@ -41,7 +42,6 @@ class Principal(NamedTuple):
     claims: Mapping[str, Any] = MappingProxyType({})  # those of a signed-in user's JWT
     issuer: str = ""  # a short digest of the URL of that JWT's issuer
     rate: int = 0  # its own limit of requests a minute; 0 leaves it to the hub's setting
-    member: str = ""  # the one name that it may use on the mesh, and that nobody else may
     refusal: str = ""  # why its credential was not accepted, where there is more to say than "unknown"
 
     @property

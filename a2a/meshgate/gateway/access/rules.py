@@ -4,6 +4,7 @@ import hmac
 from typing import TYPE_CHECKING
 
 from meshgate.errors import Forbidden, Refused, Unauthorized
+from meshgate.gateway.access import setup
 from meshgate.gateway.access.principal import (
     ADMIN,
     INBOUND_TOKEN,
@@ -16,6 +17,7 @@ from meshgate.gateway.access.principal import (
 from meshgate.gateway.access.rates import Rates
 from meshgate.gateway.catalog import credentials
 from meshgate.gateway.stats import Stats
+from meshgate.mesh import tied_names
 from meshgate.settings import Settings
 from meshgate.storage.cluster.bus import Bus
 from meshgate.storage.memory import Memory
@@ -42,6 +44,7 @@ class Access:
         stats: Stats | None = None,
     ) -> None:
         self.live, self.settings = live, settings or Settings()
+        setup.check(self.settings)
         self._stats = stats or Stats()
         self.rates = Rates(bus or Bus(), self.settings.requests_per_minute)
         self._admin_digest = credentials.digest(admin_token)
@@ -90,7 +93,6 @@ class Access:
             token.projects,
             token.groups,
             rate=token.rpm,
-            member=token.member,
         )
 
     def refuse(self, caller: Principal, refusal: Refused) -> Refused:
@@ -165,10 +167,7 @@ class Access:
 
     def member(self, caller: Principal, name: str) -> None:
         """For joining the mesh under this name, or sending as it."""
-        if caller.member not in ("", name):
-            raise Forbidden(f"This token may use the mesh only as {caller.member!r}.")
-        if not caller.member and self.live.first(Token, "member", name):
-            raise Forbidden(f"The name {name!r} is tied to a token. Send that token, or choose another name.")
+        tied_names.check(self.live, name, caller.credential)
 
     def may_use_project(self, caller: Principal, project: str | None) -> bool:
         if "answer" in caller.scopes or caller.issuer:  # it gains nothing from where it is

@@ -20,7 +20,7 @@ class Cors:
     """A WSGI middleware that answers preflights, and marks the answers that a listed page may read."""
 
     def __init__(self, app: WSGIApplication, origins: Collection[str]) -> None:
-        self._app, self._origins = app, {_as_sent(origin) for origin in origins}
+        self._app, self._origins = app, {as_sent(origin) for origin in origins}
 
     def __call__(self, environ: Environ, start: StartResponse) -> Iterable[bytes]:
         page, added = environ.get("HTTP_ORIGIN"), [("Vary", "Origin")]
@@ -48,7 +48,7 @@ def _preflight(environ: Environ) -> list[tuple[str, str]]:
     ]
 
 
-def _as_sent(origin: str) -> str:
+def as_sent(origin: str) -> str:
     """A browser writes an origin in lower case, with no default port and no slash at its end."""
     origin = origin.lower().rstrip("/")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")

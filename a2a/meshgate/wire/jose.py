@@ -92,7 +92,7 @@ def private_key(pem: bytes) -> PrivateKey:
 
 def _as_jwk(key: Any) -> dict[str, Any]:
     for name, (algorithm, *_) in _ALGORITHMS.items():
-        with suppress(jwt.PyJWTError):
+        with suppress(jwt.PyJWTError, AttributeError):  # the key is of another kind
             jwk: dict[str, Any] = jwt.get_algorithm_by_name(algorithm).to_jwk(key, as_dict=True)
             if name == jwk.get("crv", "RSA"):
                 return jwk

@@ -163,7 +163,7 @@ def test_sigterm_finishes_its_turn_while_another_worker_takes_new_ones(bare, sta
     old.terminate()
     assert "Finishing 1 turn" in old.stderr.readline()
     new = start_worker()
-    assert {text_of(bare.send("pid")) for _ in range(5)} == {str(new.pid)}
+    assert {text_of(bare.send("pid")) for _ in range(5)} == {str(psutil.Process(new.pid).children()[0].pid)}
     assert (text_of(held.finish()), old.wait(15)) == (WHOLE, 0)
 
 
@@ -248,10 +248,14 @@ def test_stopping_the_server_lets_a_turn_finish(start_hub, tmp_path, how):
     held = Held(hub, tmp_path)
     os.killpg(hub.process.pid, signal.SIGINT) if how == "Ctrl-C" else hub.process.terminate()
     until(lambda: "Finishing 1 turn" in hub.log)
+    if how == "SIGTERM":
+        hub.crash()
+    assert [hub.http.get(f"{hub.url}/{probe}").status_code for probe in ("healthz", "readyz")] == [200, 503]
     (tmp_path / "go").touch()
     hub.process.wait(30)
     hub.start()
     assert (text_of(held.finish()), held.pids()) == (WHOLE, [held.pid])
+    assert hub.http.get(f"{hub.url}/readyz").ok
 
 
 def test_a_second_ctrl_c_stops_the_server_at_once(start_hub, tmp_path):
@@ -310,10 +314,8 @@ def test_a_killed_worker_leaves_no_program_and_no_folder(start_hub):
         task = hub.rpc("untidy", "SendMessage", WITH_A_FILE)["result"]["task"]
         person.reply(person.receive(15), "Here.", files=[File("b", "two")])
         worker, fork, *folders = json.loads(first_words(hub, "untidy", task["id"]))
-    try:
-        assert [os.path.isdir(folder) for folder in folders] == [True] * 3
-        os.kill(worker, signal.SIGKILL)
-        until(lambda: all(map(gone, programs)) and not any(map(os.path.exists, folders)))
-    finally:
-        os.kill(fork, signal.SIGKILL)
+    programs.append(psutil.Process(fork))
+    assert [os.path.isdir(folder) for folder in folders] == [True] * 3
+    os.kill(worker, signal.SIGKILL)
+    until(lambda: all(map(gone, programs)) and not any(map(os.path.exists, folders)))
     assert os.path.isdir(not_its_own)

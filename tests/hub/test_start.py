@@ -99,6 +99,22 @@ def test_a_reload_replaces_the_hub_and_keeps_the_worker(start_hub):
     assert hub.send("pid")["artifacts"] == before
 
 
+def test_a_reload_that_would_not_start_leaves_the_hub_serving(start_hub):
+    hub, port = start_hub(HELLO), free_port()
+    away = f'storage = "postgresql://me:secret@127.0.0.1:{port}/db"\n'
+    for written, said in [
+        ("max_prot = 1", "Did you mean"),
+        (away, "Cannot use PostgreSQL"),
+        (away + f'redis_url = "redis://127.0.0.1:{port}"', "Cannot use Redis"),
+    ]:
+        (hub.home / "meshgate.toml").write_text(written)
+        hub.process.send_signal(signal.SIGHUP)
+        until(lambda: said in hub.log)  # noqa: B023
+        assert hub.send("shout", "hi")["artifacts"][0]["parts"] == [{"text": "HI"}]
+    assert (gone(psutil.Process(hub.pid)), hub.log.count("serves on as it was")) == (False, 3)
+    assert "secret" not in hub.log
+
+
 def test_nothing_outlives_a_killed_master(start_hub):
     hub = start_hub(HELLO)
     everyone = family(hub)

@@ -1,7 +1,7 @@
 """`meshgate worker`."""
 
-import functools
 import math
+import sys
 
 import click
 
@@ -27,15 +27,17 @@ def worker(agents: tuple[str, ...], drain: float | None, hub_url: str | None, ho
     `meshgate token create NAME --worker` in MESHGATE_TOKEN.
     """
     from meshgate import settings
-    from meshgate.agents import loader
-    from meshgate.agents.supervision import process
-    from meshgate.client.http.hub_api import HubApi
+    from meshgate.agents.supervision.messages import Orders
+    from meshgate.agents.supervision.supervisor import Supervisor, say
+    from meshgate.home import Home
 
     if drain is not None and math.isnan(drain):
         raise click.BadParameter("Give a number of seconds.", param_hint="--drain")
-    hub = HubApi(hub_url, home=home)
-    seconds = settings.load(hub.home).drain_ms / 1000 if drain is None else drain
-    process.prepare()
-    loaded = loader.load(agents)
-    announce = functools.cache(lambda: process.log.info("Serving %s.", ", ".join(loaded)))
-    process.work(loaded, hub, seconds, announce)
+    place = Home(home)
+    chosen = settings.load(place)
+    seconds = chosen.drain_ms / 1000 if drain is None else drain
+    orders = Orders(sources=list(agents), home=str(place.path), drain_seconds=seconds, hub_url=hub_url)
+    supervisor = Supervisor(
+        orders, chosen.wedged_worker_ms / 1000, on_ready=lambda names: say(f"Serving {', '.join(names)}.")
+    )
+    sys.exit(supervisor.run())

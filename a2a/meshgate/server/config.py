@@ -3,6 +3,7 @@
 import errno
 import signal
 import socket
+import subprocess
 import sys
 from typing import Any
 
@@ -12,10 +13,12 @@ from meshgate import settings
 from meshgate.errors import SetupError
 from meshgate.home import Home
 from meshgate.server import checks, supervision
+from meshgate.wire.text import printable
 
 __all__ = ["bind", "control_socket_disable", "loglevel", "on_exit", "on_starting", "worker_class", "wsgi_app"]
 
 _FROM_SETTINGS = "meshgate:0"  # stands for `host` and `port`, unless gunicorn's own --bind replaces it
+_PREFLIGHT_SECONDS = 20
 
 wsgi_app = "meshgate.wsgi:app"
 worker_class = "meshgate.server.http.worker.HttptoolsWorker"
@@ -38,6 +41,7 @@ def on_starting(arbiter: Any) -> None:
         sys.exit(f"meshgate: {error}")
     for name in ("handle_term", "handle_int"):
         setattr(arbiter, name, _after_draining(arbiter, home, getattr(arbiter, name)))
+    arbiter.handle_hup = _if_a_hub_can_start(arbiter, arbiter.handle_hup)
 
 
 def on_exit(arbiter: Any) -> None:
@@ -58,6 +62,25 @@ def _after_draining(arbiter: Any, home: Home, stop: Any) -> Any:
         with supervision.stopping(home, arbiter.pid):
             supervision.end(home, arbiter.pid, signal.SIGTERM, impatient)
         stop()
+
+    return handle
+
+
+def _if_a_hub_can_start(arbiter: Any, reload: Any) -> Any:
+    """gunicorn ends the old hub process without asking whether the new one has started."""
+
+    def handle() -> None:
+        command = [sys.executable, "-P", "-m", "meshgate.server.preflight", str(arbiter.cfg.workers)]
+        try:
+            subprocess.run(command, check=True, capture_output=True, text=True, timeout=_PREFLIGHT_SECONDS)
+        except subprocess.CalledProcessError as failure:
+            why = failure.stderr.strip()
+        except subprocess.TimeoutExpired:
+            why = f"Its storage gave no answer in {_PREFLIGHT_SECONDS} s."
+        else:
+            reload()
+            return
+        arbiter.log.error("The hub serves on as it was, since a new one would not start. %s", printable(why))
 
     return handle
 

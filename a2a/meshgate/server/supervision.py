@@ -21,7 +21,7 @@ def start(home: Home, master: int) -> bool:
     if lock is None:
         return False
     os.ftruncate(lock, 0)
-    command = [sys.executable, "-P", "-m", "meshgate.agents.supervision.supervisor", str(master), str(lock)]
+    command = [sys.executable, "-P", "-m", "meshgate.agents.supervision.beside_hub", str(master), str(lock)]
     environment = os.environ | {"MESHGATE_HOME": str(home.path)}
     supervisor = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, pass_fds=[lock])
     os.write(lock, b"%d\n" % supervisor.pid)

@@ -9,6 +9,7 @@ import select
 import signal
 from collections.abc import Iterable
 
+SHOW_STACKS = signal.SIGUSR2  # a worker prints where each of its threads is, which needs no GIL, and dies
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 

@@ -1,79 +1,177 @@
-"""The worker that the supervisor starts: `python -m meshgate.agents.supervision.supervised FD`.
+"""A worker as a whole process: `python -m meshgate.agents.supervision.supervised ORDERS FD`.
 
-On that socket it writes JSON lines: `{"names"}` once the agents have loaded, `{"ready"}` when the hub has
-taken them, and `{"files"}` for what to watch. When the socket closes, the supervisor has died.
+The supervisor starts it, and reads its reports from the socket FD.
 """
 
-import json
+import faulthandler
+import logging
 import os
 import signal
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
-from meshgate import settings
+import msgspec
+
 from meshgate.agents import loader
-from meshgate.agents.supervision import process
+from meshgate.agents.definition import LoadedAgent
+from meshgate.agents.runtime.worker import Worker
+from meshgate.agents.supervision import messages
+from meshgate.agents.supervision.messages import Orders
+from meshgate.agents.supervision.signals import SHOW_STACKS, Signals
 from meshgate.client.http.hub_api import HubApi
 from meshgate.errors import MeshgateError
-from meshgate.home import Home
 from meshgate.wire.text import printable
 
-_LOOK_SECONDS = 1.0
+_EXIT_SECONDS = 2.0
+
+log = logging.getLogger("meshgate.worker")
 
 
-def main(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    line = socket.socket(fileno=descriptor)
-    home = Home()
-    chosen = settings.load(home)
-    process.prepare()
-    hub = _own_hub(home)
-    sys.dont_write_bytecode |= chosen.reload  # cached bytecode misses an edit made within the second
-    threading.Thread(target=_follow, args=(line,), name="meshgate-supervised", daemon=True).start()
+class SupervisorLine:
+    """The socket to the supervisor. Any thread may report on it."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._lock = threading.Lock()
+
+    def report(self, report: messages.Report) -> None:
+        try:
+            with self._lock:
+                self._socket.sendall(msgspec.json.encode(report) + b"\n")
+        except ConnectionError:  # the supervisor has died, and nobody else would ever stop this process
+            os.killpg(0, signal.SIGKILL)
+
+
+def main(orders: Orders, line: SupervisorLine) -> int:
+    _prepare()
+    hub = _hub(orders)
+    sys.dont_write_bytecode |= orders.reload  # cached bytecode misses an edit made within the second
     try:
-        agents = loader.load(chosen.agents, [home.path])
+        agents = loader.load(orders.sources, [Path(orders.home)] if orders.beside_hub else [])
     except MeshgateError as error:
-        _report(line, files=loader.local_files() + getattr(error, "files", []))
+        line.report(messages.Imported(loader.local_files() + getattr(error, "files", [])))
         raise
-    _report(line, names=list(agents), files=loader.local_files())
-    if chosen.reload:
-        threading.Thread(target=_report_imports, args=(line,), name="meshgate-imports", daemon=True).start()
-    process.work(agents, hub, chosen.drain_ms / 1000, lambda: _report(line, ready=True))
+    line.report(messages.Imported(loader.local_files()))
+    line.report(messages.Loaded(list(agents)))
+    failure = _work(agents, hub, orders, line)
+    status = messages.REFUSED if failure else 0
+    _exit_soon(status)
+    if isinstance(failure, MeshgateError):
+        _complain(failure)
+    elif failure:
+        raise failure
+    return status
 
 
-def _own_hub(home: Home) -> HubApi:
-    """MESHGATE_HUB and MESHGATE_TOKEN are left for the agents, and not heeded here."""
-    theirs = {name: os.environ.pop(name) for name in ("MESHGATE_HUB", "MESHGATE_TOKEN") if name in os.environ}
-    hub = HubApi(home=home.path)
+def _prepare() -> None:
+    """Runs before the agents are imported. The root logger is left to them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    faulthandler.enable()  # a segfault then says which line of Python led to it
+    faulthandler.register(SHOW_STACKS, chain=True)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s worker: %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _hub(orders: Orders) -> HubApi:
+    """Beside a hub, MESHGATE_HUB and MESHGATE_TOKEN are left for the agents, and not heeded here."""
+    names = ("MESHGATE_HUB", "MESHGATE_TOKEN") if orders.beside_hub else ()
+    theirs = {name: os.environ.pop(name) for name in names if name in os.environ}
+    hub = HubApi(orders.hub_url, home=orders.home)
     os.environ.update(theirs)
     return hub
 
 
-def _report(line: socket.socket, **news: object) -> None:
-    with suppress(OSError):
-        line.sendall(json.dumps(news).encode() + b"\n")
+def _work(
+    agents: Mapping[str, LoadedAgent], hub: HubApi, orders: Orders, line: SupervisorLine
+) -> Exception | None:
+    """Serves until SIGTERM or SIGINT, then drains. SIGQUIT or a second SIGINT ends it at once."""
+    signals = Signals()
+    endings: list[Exception | None] = []
+
+    def end(failure: Exception | None) -> None:
+        endings.append(failure)
+        signals.wake()
+
+    worker = Worker(
+        agents,
+        hub,
+        apart=orders.apart,
+        on_ready=lambda: line.report(messages.Ready()),
+        on_isolate=lambda count: line.report(messages.Isolate(count)),
+        on_failure=end,
+    )
+    os.register_at_fork(after_in_child=lambda: _let_go(worker.descriptors))
+    worker.start()
+    _in_background("beat", _beat, worker, line, orders.reload)
+    while not (endings or signals.stop):
+        signals.wait()
+    if not (endings or signals.at_once):
+        line.report(messages.Draining())
+        _in_background("drain", _drain, worker, orders.drain_seconds, end)
+    while not (endings or signals.at_once):
+        signals.wait()
+    if worker.turns:
+        log.warning("Stopping with %d turn(s) unfinished.", worker.turns)
+    worker.close()
+    return endings[0] if endings else None
 
 
-def _follow(line: socket.socket) -> None:
-    with suppress(OSError):
-        line.recv(1)
-    os.kill(os.getpid(), signal.SIGTERM)
+def _in_background(name: str, function: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=function, args=arguments, name=f"meshgate-{name}", daemon=True).start()
 
 
-def _report_imports(line: socket.socket) -> None:
-    """Of the modules that agents import as they run."""
-    known = 0
+def _beat(worker: Worker, line: SupervisorLine, watch_imports: bool) -> None:
+    modules = 0
     while True:
-        time.sleep(_LOOK_SECONDS)
-        if known != (known := len(sys.modules)):
-            _report(line, files=loader.local_files())
+        line.report(messages.Beat(worker.turns, worker.abandoned))
+        if watch_imports and modules != (modules := len(sys.modules)):  # agents import as they run, too
+            line.report(messages.Imported(loader.local_files()))
+        time.sleep(messages.BEAT_SECONDS)
+
+
+def _drain(worker: Worker, seconds: float, end: Callable[[None], None]) -> None:
+    if worker.turns:
+        log.info(
+            "Finishing %d turn(s), for up to %g s. A second Ctrl-C stops at once.", worker.turns, seconds
+        )
+    worker.drain(seconds)
+    end(None)
+
+
+def _let_go(descriptors: Iterable[int]) -> None:
+    """Runs in a fork, which would hide the worker's death from the hub if it kept these open.
+
+    They are pointed at the null device and not closed, since the fork's copies of our objects still use them.
+    """
+    with open(os.devnull) as nothing:
+        for descriptor in descriptors:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+def _exit_soon(status: int) -> None:
+    """Python waits at exit for the agents' own threads, which may never end."""
+    timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    timer.daemon = True
+    timer.start()
+
+
+def _complain(error: MeshgateError) -> None:
+    print(f"meshgate: {printable(str(error))}", file=sys.stderr)
 
 
 if __name__ == "__main__":
+    supervisor = SupervisorLine(int(sys.argv.pop()))
     try:
-        main(int(sys.argv.pop()))
-    except MeshgateError as failure:
-        sys.exit(f"meshgate: {printable(str(failure))}")
+        sys.exit(main(msgspec.json.decode(sys.argv.pop(), type=Orders), supervisor))
+    except MeshgateError as error:
+        _complain(error)
+        sys.exit(1)

@@ -1,24 +1,22 @@
-"""Keeps a worker running beside a hub: `python -m meshgate.agents.supervision.supervisor MASTER_PID LOCK_FD`.
+"""Keeps a healthy worker running: it replaces one that dies, is wedged, or is full of abandoned turns."""
 
-It lives as long as gunicorn's master, so a turn outlives a hub process that dies. Whenever the agents have
-loaded, it adds their names to LOCK_FD as a line of JSON. If they do not load at first, it exits with 1.
-"""
-
-import json
-import os
 import signal
-import socket
-import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from meshgate import settings
-from meshgate.agents.supervision.signals import Signals
-from meshgate.agents.supervision.watch import Watch
-from meshgate.errors import MeshgateError
-from meshgate.home import Home
+from msgspec.structs import replace
 
+from meshgate.agents.supervision import messages
+from meshgate.agents.supervision.child import WorkerProcess
+from meshgate.agents.supervision.messages import Orders
+from meshgate.agents.supervision.signals import SHOW_STACKS, Signals
+from meshgate.agents.supervision.watch import Watch
+
+MAX_APART = 8
+APART_IDLE_SECONDS = 5.0
+_MAX_DRAINING = 3  # with so many, a crowded worker is not replaced until one of them has gone
 _TICK_SECONDS = 0.1
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _STEADY_SECONDS = 5.0  # a worker that lived so long is replaced at once
@@ -26,153 +24,171 @@ _QUIT_SECONDS = 0.7
 _EXIT_SECONDS = 5.0  # beyond its time to drain
 
 
-class Child:
-    """A worker, and what it has reported."""
-
-    def __init__(self) -> None:
-        self.began_ns = time.time_ns()
-        self.line, theirs = socket.socketpair()
-        with theirs:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "meshgate.agents.supervision.supervised",
-                str(theirs.fileno()),
-            ]
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-        self.line.setblocking(False)
-        self.names: list[str] = []
-        self.ready = False
-        self.kill_at = float("inf")
-        self._unread = b""
-
-    def listen(self, watch: Watch) -> None:
-        with suppress(BlockingIOError):
-            while data := self.line.recv(1 << 16):
-                self._unread += data
-        *lines, self._unread = self._unread.split(b"\n")
-        for news in map(json.loads, lines):
-            self.names = news.get("names", self.names)
-            self.ready = news.get("ready", self.ready)
-            watch.add(news.get("files", ()), self.began_ns)
-
-    def end(self, how: int, seconds: float) -> None:
-        self.process.send_signal(how)
-        self.kill_at = min(self.kill_at, time.monotonic() + seconds)
-
-
 class Supervisor:
-    def __init__(self, master: int, lock: int, chosen: settings.Settings) -> None:
-        self._master = master
-        self._lock = lock
+    """`run` it in a process's main thread. It stops at a signal, or when `orphaned` says so.
+
+    `on_loaded` and `on_ready` get the agents' names when they have loaded, and when the hub has taken them.
+    """
+
+    def __init__(
+        self,
+        orders: Orders,
+        wedged_seconds: float,
+        *,
+        on_loaded: Callable[[list[str]], object] = lambda names: None,
+        on_ready: Callable[[list[str]], object] = lambda names: None,
+        orphaned: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._orders = orders
+        self._wedged_seconds = wedged_seconds or float("inf")
+        self._on_loaded, self._on_ready, self._orphaned = on_loaded, on_ready, orphaned
         self._names: list[str] = []
-        self._reload = chosen.reload
-        self._drain_seconds = chosen.drain_ms / 1000 + _EXIT_SECONDS
         self._watch = Watch()
-        self._children: list[Child] = []
-        self._current: Child | None = None
-        self._next: Child | None = None  # takes over once the hub has taken its agents
+        self._children: list[WorkerProcess] = []
+        self._exited: list[WorkerProcess] = []  # whose own children may still run
+        self._current: WorkerProcess | None = None
+        self._next: WorkerProcess | None = None  # takes over once the hub has taken its agents
         self._start_at = self._pause = 0.0
-        self._stopping = self._quitting = self._failed = False
+        self._spare_at = 0.0  # after a replacement or an apart worker failed to start, the next waits
+        self._isolated_at = 0.0
+        self._looked_at = time.monotonic()
+        self._announced = self._stopping = self._quitting = self._failed = False
         self._signals = Signals()
         signal.signal(signal.SIGCHLD, lambda *_: None)  # so that it ends a wait
 
     def run(self) -> int:
+        """Gives the exit status: 1 if the agents never loaded, or the hub refused them."""
         while True:
             self._obey()
             self._tend()
-            if self._stopping and not self._children:
-                return int(self._failed)
             if not self._stopping:
                 self._renew()
-            self._sleep()
-
-    def _sleep(self) -> None:
-        loading = [child.line.fileno() for child in self._children if not child.names and not self._stopping]
-        self._signals.wait(_TICK_SECONDS, loading)
+                self._keep_apart()
+            elif not (self._children or self._exited):
+                return int(self._failed)
+            starting = [child.line.fileno() for child in self._children if not child.names]
+            self._signals.wait(_TICK_SECONDS, () if self._stopping else starting)
 
     def _obey(self) -> None:
-        if not self._stopping and (self._signals.stop or _gone(self._master)):
-            self._stopping = True
-            for child in self._children:
-                child.end(signal.SIGTERM, self._drain_seconds)
+        if self._signals.stop or self._orphaned():
+            self._stop()
         if not self._quitting and self._signals.at_once:
             self._quitting = True
             for child in self._children:
                 child.end(signal.SIGQUIT, _QUIT_SECONDS)
 
-    def _tend(self) -> None:
-        for child in list(self._children):
-            status = child.process.poll()
-            child.listen(self._watch)
-            if child is self._current and child.names and child.names != self._names:
-                self._names = child.names
-                with suppress(OSError):  # a full disk must not stop the worker
-                    os.write(self._lock, json.dumps(child.names).encode() + b"\n")
-            if status is not None:
-                self._bury(child, status)
-            elif time.monotonic() > child.kill_at:
-                child.process.kill()
+    def _stop(self, *, failed: bool = False) -> None:
+        self._stopping = True
+        self._failed |= failed
+        for child in self._children:
+            self._retire(child)
 
-    def _bury(self, child: Child, status: int) -> None:
-        self._children.remove(child)
-        child.line.close()
-        if self._stopping:
-            return
+    def _tend(self) -> None:
+        # Time in which this process did not run either, as on a frozen machine, counts against no worker.
+        before, self._looked_at = self._looked_at, time.monotonic()
+        elapsed = min(self._looked_at - before, messages.BEAT_SECONDS)
+        for child in list(self._children):
+            child.look(self._watch, elapsed)
+            if child is self._current:
+                self._announce(child)
+            if child.status is not None:
+                self._children.remove(child)
+                self._exited.append(child)
+                if not self._stopping:
+                    self._mourn(child, child.status)
+            elif child.silent_seconds > self._wedged_seconds:
+                child.silent_seconds = -float("inf")
+                say(
+                    f"The worker with pid {child.pid} has run no Python code for {self._wedged_seconds:g} s, "
+                    "so it is killed. Move C calls that hold the GIL so long to a process pool, "
+                    "or raise wedged_worker_ms. Its threads were here:"
+                )
+                child.end(SHOW_STACKS, _QUIT_SECONDS)
+        self._exited = [child for child in self._exited if not child.clear_away()]
+
+    def _announce(self, current: WorkerProcess) -> None:
+        if current.names and current.names != self._names:
+            self._names = current.names
+            self._on_loaded(current.names)
+        if current.ready and not self._announced:
+            self._announced = True
+            self._on_ready(current.names)
+
+    def _mourn(self, child: WorkerProcess, status: int) -> None:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         if not self._names:
-            self._stopping = self._failed = True
+            self._stop(failed=True)
             if status != 1:
-                _say(f"The worker {how} while it loaded the agents.")
+                say(f"The worker {how} while it loaded the agents.")
         elif child is self._next:
-            self._next = None
-            _say("The change did not load, so the agents stay as they were.")
-        elif child is self._current:
+            self._next, self._spare_at = None, time.monotonic() + _LONGEST_PAUSE
+            say("The new worker did not start, so the agents stay as they were.")
+        elif child is self._current and status == messages.REFUSED and not self._orders.beside_hub:
+            self._stop(failed=True)
+        elif child is self._current and not child.draining:
             steady = child.ready and time.time_ns() - child.began_ns > _STEADY_SECONDS * 1e9
             self._pause = 0 if steady else min(max(self._pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
             self._current, self._start_at = None, time.monotonic() + self._pause
-            _say(f"The worker {how}. Another starts in {self._pause:g} s.")
+            say(f"The worker {how}. Another starts in {self._pause:g} s.")
+        elif child.apart and not child.draining:
+            say(f"A worker for the suspects of a crash {how}.")
+            if not child.ready:
+                self._spare_at = time.monotonic() + _LONGEST_PAUSE
 
     def _renew(self) -> None:
-        if self._reload and self._names and (changed := self._watch.changed()):
-            _say(f"{changed[0]} changed. Loading the agents again.")
+        if self._current and self._current.draining:  # someone has signalled the worker itself
+            if not self._orders.beside_hub:
+                return self._stop()
+            self._retire(self._current)
+            self._current = None
+        if self._orders.reload and self._names and (changed := self._watch.changed()):
+            say(f"{changed[0]} changed. Loading the agents again.")
             self._retire(self._next)
             self._next = self._start()
+        if self._current and self._current.crowded and not self._next and self._may_recycle():
+            say(
+                f"The worker has {self._current.abandoned} turns that were stopped and have not returned, "
+                "so a new one takes over. Have the agents give their calls a timeout, or heed turn.cancelled."
+            )
+            self._next = self._start()
         if self._next and self._next.ready:
-            self._retire(self._current)
+            for child in self._children:
+                if child is not self._next:
+                    self._retire(child)
             self._current, self._next = self._next, None
-            _say(f"Reloaded: {', '.join(self._current.names)}.")
+            say(f"Reloaded: {', '.join(self._current.names)}.")
         if not (self._current or self._next) and time.monotonic() >= self._start_at:
             self._current = self._start()
+        return None
 
-    def _start(self) -> Child:
-        self._children.append(Child())
+    def _may_recycle(self) -> bool:
+        draining = sum(child.retired and not child.apart for child in self._children)
+        return draining < _MAX_DRAINING and time.monotonic() >= self._spare_at
+
+    def _keep_apart(self) -> None:
+        """Runs workers that take one crash suspect at a time, so that a second crash shows the culprit."""
+        now, wanted = time.monotonic(), max((child.isolate for child in self._children), default=0)
+        if wanted:
+            self._isolated_at = now
+        for child in self._children:
+            needless = min(child.idle_seconds, now - self._isolated_at) > APART_IDLE_SECONDS
+            # An abandoned turn could crash it, and the next suspect would be blamed.
+            if child.apart and (needless or child.abandoned):
+                self._retire(child)
+        if now >= self._spare_at:
+            running = sum(child.apart and not child.retired for child in self._children)
+            for _ in range(min(wanted, MAX_APART) - running):
+                self._start(apart=True)
+
+    def _start(self, *, apart: bool = False) -> WorkerProcess:
+        self._children.append(WorkerProcess(replace(self._orders, apart=apart)))
         return self._children[-1]
 
-    def _retire(self, child: Child | None) -> None:
-        if child:
-            child.end(signal.SIGTERM, self._drain_seconds)
+    def _retire(self, child: WorkerProcess | None) -> None:
+        if child and not child.retired:
+            child.end(signal.SIGTERM, self._orders.drain_seconds + _EXIT_SECONDS)
 
 
-def _gone(pid: int) -> bool:
-    """A zombie is gone too, where /proc tells."""
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b") ")[2].startswith(b"Z")
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
-
-
-def _say(text: str) -> None:
+def say(text: str) -> None:
     with suppress(OSError):  # the terminal may have closed
         print(f"meshgate: {text}", file=sys.stderr, flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(Supervisor(int(sys.argv[1]), int(sys.argv[2]), settings.load(Home())).run())
-    except MeshgateError as failure:
-        sys.exit(f"meshgate: {failure}")

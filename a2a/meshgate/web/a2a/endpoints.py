@@ -41,7 +41,7 @@ def refusal_headers(error: Refused) -> Headers:
             return [("WWW-Authenticate", getattr(error, "challenge", "Bearer"))]
         case RateLimited():
             return [("Retry-After", str(error.retry_after))]
-        case Unavailable():
+        case Unavailable() if error.status == 503:
             return [("Retry-After", "1")]
         case WrongVerb():
             return [("Allow", error.allow)]

@@ -1,0 +1,122 @@
+"""A supervisor replaces a worker that is wedged, killed or full of abandoned turns, and only such a one."""
+
+import json
+import os
+import signal
+import subprocess
+import textwrap
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.agents.test_lifecycle import Held, settled, text_of
+from tests.support.hubs import MESHGATE, RunningHub, gone, until
+
+WEDGED_MS = 2500
+AGENTS = """
+    import ctypes, json, multiprocessing, os, pathlib, time
+    from concurrent.futures import ProcessPoolExecutor
+    from meshgate import agent
+
+    hold_the_gil = ctypes.PyDLL(None).sleep
+    if (slow := pathlib.Path("load-slowly")).exists():
+        slow.unlink()
+        hold_the_gil(3)
+    pools = []
+
+    @agent
+    def pid(turn):
+        return str(os.getpid())
+
+    @agent
+    def wedge(turn):
+        hold_the_gil(int(turn.text))
+        return str(os.getpid())
+
+    @agent(timeout=0.2)
+    def hang(turn):
+        time.sleep(600)
+
+    @agent
+    def once(turn):
+        folder = pathlib.Path(turn.text)
+        (folder / "pids").write_text(str(os.getpid()))
+        while not (folder / "go").exists():
+            time.sleep(0.02)
+        return "finished"
+
+    @agent
+    def pool(turn):
+        for method, setup in [("fork", None), ("spawn", None), ("fork", os.setsid)]:
+            pools.append(ProcessPoolExecutor(1, multiprocessing.get_context(method), setup))
+        return json.dumps([one.submit(os.getpid).result() for one in pools])
+"""
+
+
+@pytest.fixture(scope="module", params=["serve", "worker"])
+def site(request, tmp_path_factory):
+    """A hub with a worker of either kind, which took longer to load than a wedged one is given."""
+    folder = tmp_path_factory.mktemp(request.param)
+    (folder / "load-slowly").touch()
+    (folder / "agents.py").write_text(textwrap.dedent(AGENTS))
+    own = folder / "agents.py" if request.param == "serve" else None
+    with RunningHub(folder, own, wedged_worker_ms=WEDGED_MS, drain_ms=60_000) as hub:
+        if own:
+            yield SimpleNamespace(hub=hub, supervisor=psutil.Process(worker_pid(hub)).parent())
+            return
+        with hub.log_file.open("ab") as log:
+            worker = subprocess.Popen([*MESHGATE, "worker", "agents.py"], cwd=folder, env=hub.env, stderr=log)
+        try:
+            until(lambda: "Serving" in hub.log)
+            yield SimpleNamespace(hub=hub, supervisor=psutil.Process(worker.pid))
+        finally:
+            worker.kill()
+            worker.wait()
+
+
+def worker_pid(hub):
+    return int(text_of(hub.send("pid")))
+
+
+def test_a_short_hold_of_the_gil_is_let_be_and_a_long_one_is_ended(site):
+    hub = site.hub
+    first = worker_pid(hub)
+    assert (text_of(hub.send("wedge", "1")), "killed" in hub.log) == (str(first), False)
+    task = hub.send("wedge", "100")
+    assert task["status"]["state"] == "TASK_STATE_FAILED"
+    assert worker_pid(hub) != first
+    assert all(words in hub.log for words in ("wedged_worker_ms", "agents.py", "in wedge"))
+
+
+def test_a_worker_full_of_abandoned_turns_is_replaced_and_finishes_its_others(site, tmp_path):
+    hub = site.hub
+    held = Held(hub, tmp_path)
+    old = psutil.Process(held.pid)
+    for _ in range(32):
+        hub.send("hang", wait=False)
+    until(lambda: worker_pid(hub) != old.pid)
+    assert "32 turns that were stopped" in hub.log
+    assert text_of(held.finish()) == "finished"
+    until(lambda: gone(old))
+
+
+def test_a_killed_worker_is_missed_at_once_and_its_process_pools_go_with_it(site, tmp_path):
+    hub = site.hub
+    forked, spawned, detached = map(psutil.Process, json.loads(text_of(hub.send("pool"))))
+    try:
+        held = Held(hub, tmp_path)
+        os.kill(held.pid, signal.SIGKILL)
+        assert settled(hub, "once", held.id)["status"]["state"] == "TASK_STATE_FAILED"
+        until(lambda: gone(forked) and gone(spawned))
+        assert not gone(detached)  # it asked for a life of its own, and yet hid nothing from the hub
+        assert worker_pid(hub) != held.pid
+    finally:
+        detached.kill()
+
+
+def test_a_wedged_worker_dies_with_its_supervisor(site):
+    worker = psutil.Process(worker_pid(site.hub))
+    site.hub.send("wedge", "100", wait=False)
+    site.supervisor.kill()
+    until(lambda: gone(worker))

@@ -1,5 +1,6 @@
 """A supervisor replaces a worker that is wedged, killed or full of abandoned turns, and only such a one."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,9 +10,10 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import requests
 
 from tests.agents.test_lifecycle import Held, settled, text_of
-from tests.support.hubs import MESHGATE, RunningHub, gone, until
+from tests.support.hubs import MESHGATE, RunningHub, gone, message, until
 
 WEDGED_MS = 2500
 AGENTS = """
@@ -45,6 +47,15 @@ AGENTS = """
         while not (folder / "go").exists():
             time.sleep(0.02)
         return "finished"
+
+    @agent(retries=1)
+    def risky(turn):
+        if turn.text == "poison":
+            ctypes.string_at(0)
+        if not os.path.exists(turn.text):
+            pathlib.Path(turn.text).touch()
+            time.sleep(600)
+        return str(os.getpid())
 
     @agent
     def pool(turn):
@@ -115,8 +126,24 @@ def test_a_killed_worker_is_missed_at_once_and_its_process_pools_go_with_it(site
         detached.kill()
 
 
+def test_after_a_crash_the_suspects_run_apart_in_workers_that_then_exit(site, tmp_path):
+    hub, marks = site.hub, [tmp_path / name for name in "ab"]
+    neighbours = [hub.send("risky", str(mark), wait=False)["id"] for mark in marks]
+    until(lambda: all(mark.exists() for mark in marks))
+    assert hub.send("risky", "poison")["status"]["state"] == "TASK_STATE_FAILED"
+    apart = {int(text_of(settled(hub, "risky", task))) for task in neighbours}
+    assert worker_pid(hub) not in apart
+    assert "in risky" in hub.log
+    until(lambda: [child.pid for child in site.supervisor.children()] == [worker_pid(hub)])
+
+
 def test_a_wedged_worker_dies_with_its_supervisor(site):
     worker = psutil.Process(worker_pid(site.hub))
     site.hub.send("wedge", "100", wait=False)
+    with contextlib.suppress(requests.Timeout):  # once no turn is answered, the worker is wedged
+        while True:
+            site.hub.http.post(
+                f"{site.hub.url}/a2a/pid/message:send", json={"message": message()}, timeout=0.3
+            )
     site.supervisor.kill()
     until(lambda: gone(worker))

@@ -75,7 +75,7 @@ def test_cards_give_the_public_address_with_the_prefix_once(site):
     claims = {"X-Forwarded-Host": "other.example", "X-Forwarded-Prefix": "/other"}
     card = requests.get(f"{site.url}/a2a/echo/agent-card.json", headers={"Host": "hub.example.com"} | claims)
     urls = set(re.findall(r'"url":"(.*?)"', card.text))
-    assert urls == {"https://hub.example.com/agents/a2a/echo"}
+    assert urls == {f"https://hub.example.com/agents/{path}" for path in ("a2a/echo", "v1/files")}
 
 
 def test_the_root_of_the_host_has_a_card_that_leads_to_the_prefix(site):

@@ -1,6 +1,6 @@
 """The Flask application: one blueprint for each surface, and one shape of error for each."""
 
-from importlib.resources import files
+from importlib import resources
 from typing import Any
 
 from flask import Flask, Response, request
@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException
 
 from meshgate.control.core import Core
 from meshgate.errors import DeliveryFailed, Refused, RemoteError
-from meshgate.web import control_api, health, mesh_api, metrics, questions_api, sockets, tools_api
+from meshgate.web import control_api, files, health, mesh_api, metrics, questions_api, sockets, tools_api
 from meshgate.web.a2a import discovery
 from meshgate.web.a2a.endpoints import internal, refusal_headers
 from meshgate.web.context import json
@@ -18,10 +18,20 @@ from meshgate.ws import link
 
 
 def create_flask(core: Core, origins: Origins, open_sockets: sockets.OpenSockets) -> Flask:
-    app = Flask("meshgate", template_folder=str(files("meshgate.templates")), static_folder=None)
+    app = Flask("meshgate", template_folder=str(resources.files("meshgate.templates")), static_folder=None)
     app.extensions.update(core=core, origins=origins, sockets=open_sockets)
     app.config["SOCK_SERVER_OPTIONS"] = {"thread_class": link.NoThread, "event_class": object}
-    for surface in (health, discovery, sockets, mesh_api, questions_api, tools_api, control_api, metrics):
+    for surface in (
+        health,
+        discovery,
+        files,
+        sockets,
+        mesh_api,
+        questions_api,
+        tools_api,
+        control_api,
+        metrics,
+    ):
         app.register_blueprint(surface.blueprint)
     setup.install(app, core)
     app.register_error_handler(Exception, _failed)

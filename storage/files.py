@@ -4,7 +4,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from meshgate.storage.rows import CHUNK_BYTES, FileChunk, FileLink, FileUsage, StoredFile
+from meshgate.storage.rows import (
+    CHUNK_BYTES,
+    FILE_ID_PREFIX,
+    FileChunk,
+    FileLink,
+    FileUsage,
+    Setting,
+    StoredFile,
+)
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import now_us
@@ -34,7 +42,9 @@ def condemn(tx: Tx, file_id: str) -> None:
 
 def unlink(tx: Tx, task_id: str) -> None:
     """For a task that is being deleted. A file goes with the last task that has it."""
-    links = tx.find(FileLink, task=task_id)
+    links = (
+        tx.find(FileLink, task=task_id) if tx.get(Setting, FILE_ID_PREFIX) else []
+    )  # or it never had files
     for link in links:
         tx.delete(link)
     for file_id in {link.file for link in links}:

@@ -103,10 +103,10 @@ class Store:
             self._jobs.append(job)
             self._wake.set()
 
-    def write(self, write: Callable[[Tx], T], needs: Needs = ()) -> T:
+    def write(self, write: Callable[[Tx], T], needs: Needs = (), weight: int = 1) -> T:
         """Returns once the write is synced, or raises what it raised."""
         result: AsyncResult[T] = AsyncResult()
-        self.submit(Job(write, result.set, result.set_exception, needs))
+        self.submit(Job(write, result.set, result.set_exception, needs, weight))
         try:
             result.wait()
             if result.exception:

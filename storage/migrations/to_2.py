@@ -15,7 +15,7 @@ def _task(row: Columns) -> Columns:
     owner, sender, preset = row["owner"], row["sender"], row["preset"]
     if owner == "mesh":
         project = row["context_id"].partition("/")[0]  # the column was blank on a merged task
-        row.update(origin="mesh", project=project, caller=f"member:{project}/{sender}")
+        row.update(origin="mesh", project=project, readable=project, caller=f"member:{project}/{sender}")
     else:
         row.update(origin="a2a", caller=f"address:{sender}" if owner in ("trusted", "public") else owner)
     if preset.startswith("mesh:"):
@@ -24,6 +24,7 @@ def _task(row: Columns) -> Columns:
         row["executor"] = "remote" if preset.startswith("outbound:") else "worker"
     row.update(merged_into=row["parent"], parent="", caller_name=sender)
     row.update(heard=row["input"], deaths=max(row["attempt"] - 1, 0))
+    row.update(short=row["id"][-8:], began=row["started"])
     return row
 
 

@@ -3,6 +3,7 @@
 from meshgate.storage.tables import Row, table
 
 CHUNK_BYTES = 512 << 10
+FILE_ID_PREFIX = "file_id_prefix"  # the Setting that tells this store's files from another hub's
 
 
 @table("file", "id", indexes=["expires"])

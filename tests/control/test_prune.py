@@ -1,3 +1,6 @@
+import os
+import re
+import subprocess
 import time
 from collections import Counter, defaultdict
 
@@ -64,7 +67,7 @@ def test_what_is_finished_goes_and_the_rest_carries_on(start_hub, new_storage):
         assert value(hub, "prune", "--older-than", "0s", "--dry-run")["tasks"] == 122
         assert get(hub)["taskTotal"] == 125
         removed = prune_all(hub)
-        assert (removed["tasks"], removed["messages"]) == (122, 121)
+        assert (removed["tasks"], removed["messages"]) == (122, 120)
         assert len(tables(hub)["task"]) == get(hub)["taskTotal"] == 3
         assert [one.ref for one in alice.history()] == waiting
 
@@ -118,3 +121,29 @@ def test_only_what_is_older_goes_and_a_prune_can_resume(hub):
 def test_nothing_goes_without_a_clear_age(hub, words):
     result = invoke(hub, "prune", *words)
     assert result.exit_code == 2 and "--older-than" in result.stderr
+
+
+def test_a_prune_keeps_to_the_cut_off_of_its_dry_run(hub):
+    old = hub.send("echo")["id"]
+    counted = hub.act("data.prune", olderThanMs=0, dryRun=True)
+    new = hub.send("echo")["id"]
+    assert hub.act("data.prune", before=counted["before"])["counts"] == counted["counts"]
+    get(hub, "task", 404, id=old)
+    get(hub, "task", id=new)
+
+
+def test_backup_restore_and_prune_show_a_progress_bar_on_a_terminal(hub, tmp_path):
+    def shown(*words):
+        ours, theirs = os.openpty()
+        with open(ours, "rb", 0) as screen, open(theirs, "wb") as terminal:
+            hub.cli(*words, capture_output=False, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+            terminal.write(b"\nEND\n")
+            terminal.flush()
+            return b"".join(iter(screen.readline, b"END\r\n")).decode()
+
+    hub.send("echo")
+    assert re.search(r"Backing up +\[#+\] +100%", shown("backup", tmp_path / "saved"))
+    assert re.search(
+        r"Restoring +\[#+\] +100%", shown("restore", tmp_path / "saved", "--home", tmp_path / "new")
+    )
+    assert re.search(r"Pruning +\[#+\] +100%", shown("prune", "--older-than", "0s"))

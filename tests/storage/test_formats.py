@@ -32,7 +32,10 @@ def test_a_stored_home_opens_whole_and_carries_on(tmp_path, postgres, version, k
 
         (_, first), (resume_at, _), *rest = stored["stream"]
         headers = {"Authorization": f"Bearer {stored['secrets']['client']}", "Last-Event-ID": resume_at}
-        assert events(hub, "files", "SubscribeToTask", {"id": first["task"]["id"]}, **headers)[1:] == rest
+        resumed = events(hub, "files", "SubscribeToTask", {"id": first["task"]["id"]}, **headers)[1:]
+        assert [event_id for event_id, _ in resumed] == [event_id for event_id, _ in rest]
+        del resumed[-2], rest[-2]  # the chunk that closes an artifact is made anew as it is sent
+        assert resumed == rest
 
         tasks = stored["readings"]["tasks"]["tasks"]
         (asking,) = (task for task in tasks if task["status"]["state"] == "TASK_STATE_INPUT_REQUIRED")

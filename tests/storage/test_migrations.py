@@ -54,6 +54,13 @@ def test_tasks_say_what_format_1_hid_in_strings(old):
         ("mesh", "worker", "team"),
         ("mesh", "remote", "bridged"),
     }
+    assert {task.caller for task in tasks} >= {
+        "member:team/alice",
+        "member:bridged/carol",
+        "address:127.0.0.1",
+        "token",
+    }
+    assert all(task.id.endswith(task.short) and task.short and task.heard == task.input for task in tasks)
     assert {preset.name for preset in presets} == {"clerk", "files", "slow"}
 
 

@@ -67,6 +67,49 @@ def test_a_run_goes_or_stays_whole_and_is_counted_by_its_messages(reopen):
 
     store = reopen()
     store.write(runs)
-    assert (prune.estimate(store, 10**6)["messages"], pruned(store)["messages"]) == (9, 6)
+    assert (prune.dry_run(store, 10**6).left["messages"], pruned(store)["messages"]) == (6, 6)
     for kind in (rows.Message, rows.MessageId):
         assert sorted(row.sequence for row in store.read(lambda db: db.find(kind))) == [4, 5, 6]  # noqa: B023
+
+
+def task(name, state, **fields):
+    return rows.Task(name, "in", "owner", name, "preset", 0, 1, state, **fields)
+
+
+def test_what_an_unfinished_task_needs_stays_and_is_not_counted(reopen):
+    def family(tx):
+        fill(tx)
+        tx.put(rows.Tally("in", "owner", states.COMPLETED, COUNT + 3))
+        tx.put(task("root", states.WORKING, phase="suspended", children=True, project="p", mesh_sequence=7))
+        tx.put(task("child", states.COMPLETED, parent="root", root="root", children=True))
+        tx.put(task("grandchild", states.COMPLETED, parent="child", root="root"))
+        tx.put(rows.ChildCall("root", 1, "key", "child", 1))
+        tx.put(rows.ChildCall("child", 1, "key", "grandchild", 1))
+        tx.put(task("hooked", states.COMPLETED, hooks=True))
+        tx.put(rows.Hook("hooked", "id", "http://hook", "1.0", "", 0, due=True))
+        tx.put(rows.AwaitedReply("p", 9, "root", "question"))
+        tx.put(rows.Mail("p", "bob", 11, 0, 0))
+        tx.put(rows.RemoteContext("outbound", "conversation", "context", 1))
+        tx.put(rows.TaskCount("turns cause", 1, 1))
+
+    store = reopen()
+    store.write(family)
+    assert prune.dry_run(store, 10**6).left == {"tasks": COUNT, "messages": COUNT - 3, "actions": 0}
+    assert pruned(store) == {"tasks": COUNT, "messages": COUNT - 3, "keys": COUNT, "contexts": 1, "counts": 1}
+    assert {one.id for one in store.read(lambda db: db.find(rows.Task))} == {
+        "root",
+        "child",
+        "grandchild",
+        "hooked",
+    }
+    assert {one.sequence for one in store.read(lambda db: db.find(rows.Message))} == {7, 9, 11}
+
+
+def test_no_more_goes_than_the_dry_run_counted_whatever_has_been_freed_since(reopen):
+    store = reopen()
+    store.write(fill)
+    mail = store.write(lambda tx: [tx.put(rows.Mail("p", "bob", number, 0, 0)) for number in range(151, 301)])
+    counted = prune.dry_run(store, 10**6)
+    store.write(lambda tx: list(map(tx.delete, mail)))
+    removed = sum(count for noun, count, _ in prune.steps(store, counted) if noun == "messages")
+    assert removed == counted.left["messages"] == store.read(lambda db: db.count(rows.Message)) == 150

@@ -41,7 +41,7 @@ def upload() -> Response:
         file = upload.receive(pieces, request.content_length or 0)
     except TooLarge:
         raise TooLarge(f"A file may have {settings.max_file_bytes:,} bytes (max_file_bytes).") from None
-    url = f"{getattr(task, 'base_url', '') or who.origin.base_url}{FILES_PATH}/{file.id}"
+    url = f"{(task and task.base_url) or who.origin.base_url}{FILES_PATH}/{file.id}"
     response = json(Uploaded(url, file.id, file.name, file.media_type, file.size), 201)
     response.headers["Location"] = url
     return response
@@ -99,6 +99,8 @@ def _readers(who: Principal) -> set[str]:
     owners = {one.id: access().inbound_owner(who, one) for one in core().store.live.all(Inbound)}
     admitted = {inbound: owner for inbound, owner in owners.items() if isinstance(owner, str)}
     readers = {links.caller_of(owner, inbound) for inbound, owner in admitted.items()}
+    projects = [one for one in (links.ANY_PROJECT, *who.projects) if access().may_use_project(who, one)]
+    readers |= set(map(links.members_of, projects if who.id or not who.digest else ()))
     if who.is_admin or set(admitted.values()) - {STRANGERS} or not (who.digest or who.origin.distrust):
         access().rates.count(who)
         return readers | {links.owner_of(who)}

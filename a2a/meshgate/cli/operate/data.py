@@ -172,7 +172,7 @@ def prune(control: Control, age: int, dry_run: bool) -> None:
     resume = None
     with _progress("Pruning", sum(estimate["counts"].values())) as bar:
         while True:
-            answer = control.act("data.prune", LONG_SECONDS, olderThanMs=age, resume=resume)
+            answer = control.act("data.prune", LONG_SECONDS, before=estimate["before"], resume=resume)
             removed.update(answer["counts"])
             bar.update(sum(answer["counts"].values()))
             if not (resume := answer.get("resume")):

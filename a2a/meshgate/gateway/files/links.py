@@ -1,6 +1,6 @@
 """Who may read a file. A message or an output that names one passes that right on, if its sender has it.
 
-A reader is a string: the owner of an upload, the caller of a task, or an agent in one conversation.
+A reader is a string: an upload's owner, a task's caller, an agent in one conversation, or a project.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from meshgate.errors import InvalidParams
 from meshgate.gateway.access.principal import ADMIN, INBOUND_TOKEN, STRANGERS, TRUSTED, Principal
 from meshgate.storage.backends.connection import Connection
-from meshgate.storage.rows import FileLink, Setting, StoredFile, Task
+from meshgate.storage.rows import FILE_ID_PREFIX, FileLink, Setting, StoredFile, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire.a2a import Part
 from meshgate.wire.files import file_id
 
-ID_PREFIX = "file_id_prefix"  # the Setting by which this store's files are told from another hub's
+ANY_PROJECT = "*"  # as a reader's project: whoever may use them all
 
 
 def owner_of(uploader: Principal | Task) -> str:
@@ -27,6 +27,10 @@ def owner_of(uploader: Principal | Task) -> str:
 def caller_of(owner: str, inbound: str) -> str:
     """The reader for the owner of tasks. Two owners mean other people at each inbound."""
     return f"{owner}:{inbound}" if owner in (INBOUND_TOKEN, STRANGERS) else owner
+
+
+def members_of(project: str) -> str:
+    return f"project:{project}"
 
 
 def readers_for(task: Task) -> set[str]:
@@ -60,9 +64,13 @@ def attach(tx: Tx, task: Task, parts: Sequence[Part], sender: Principal | Task |
 def publish(tx: Tx, task: Task, parts: Sequence[Part]) -> None:
     """For an output of `task`, which its parent or else its caller may then read."""
     if named := _named(tx, parts):
-        parent = getattr(task, "parent", "")
-        receiver = _agent_of(tx.need(Task, parent)) if parent else caller_of(task.owner, task.inbound)
-        _link(tx, task, named, readers_for(task), {_agent_of(task), receiver}, "The agent's output, parts")
+        if task.parent:
+            receivers = {_agent_of(parent)} if (parent := tx.get(Task, task.parent)) else set()
+        else:
+            receivers = {caller_of(task.owner, task.inbound)}
+        if task.origin == "mesh" or task.recorded:  # the answer enters the project's history
+            receivers |= {members_of(task.project), members_of(ANY_PROJECT)}
+        _link(tx, task, named, readers_for(task), {_agent_of(task), *receivers}, "The agent's output, parts")
 
 
 def _agent_of(task: Task) -> str:
@@ -72,7 +80,7 @@ def _agent_of(task: Task) -> str:
 def _named(tx: Tx, parts: Sequence[Part]) -> dict[str, int]:
     """The ids of this store's files, each with the position of a part that names it."""
     named = {file_id(part.url): place for place, part in enumerate(parts) if part.url}
-    prefix = tx.live.get(Setting, ID_PREFIX) if named else None
+    prefix = tx.live.get(Setting, FILE_ID_PREFIX) if named else None
     return {one: place for one, place in named.items() if one.startswith(prefix.value)} if prefix else {}
 
 

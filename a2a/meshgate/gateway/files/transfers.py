@@ -12,7 +12,7 @@ from meshgate.errors import Conflict, NotFound, Refused, Unavailable
 from meshgate.gateway.access.principal import ADMIN
 from meshgate.gateway.files import links
 from meshgate.storage import files
-from meshgate.storage.rows import CHUNK_BYTES, FileChunk, FileLink, Setting, StoredFile, Task
+from meshgate.storage.rows import CHUNK_BYTES, FILE_ID_PREFIX, FileChunk, FileLink, Setting, StoredFile, Task
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
 from meshgate.wire import states
@@ -66,9 +66,7 @@ class Upload:
                 "Remove some with DELETE on their URLs, or have the operator prune the tasks that hold them."
             )
         if not file.id:
-            prefix = tx.get(Setting, links.ID_PREFIX) or tx.put(
-                Setting(links.ID_PREFIX, secrets.token_hex(4))
-            )
+            prefix = tx.get(Setting, FILE_ID_PREFIX) or tx.put(Setting(FILE_ID_PREFIX, secrets.token_hex(4)))
             file = replace(file, id=prefix.value + secrets.token_hex(16), created=tx.now())
         if chunk:
             tx.put(FileChunk(file.id, file.size // CHUNK_BYTES, chunk))

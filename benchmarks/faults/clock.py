@@ -25,7 +25,7 @@ def run(trial: Trial) -> Iterator[Finding]:
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_suffix(".c")], check=True)
     offset.write_bytes(bytes(8))
     env = {"LD_PRELOAD": str(library), "CLOCK_OFFSET": str(offset)}
-    with trial.new_hub(env=env, max_concurrent_tasks=0) as hub, Hub(hub.url).join("main", "stays") as member:
+    with trial.new_hub(env=env) as hub, Hub(hub.url).join("main", "stays") as member:
         presence = member.status()["presenceId"]
         with load.call(f"{hub.url}/a2a/bench", "SendMessage", load.saying("wait jumps")) as waiting:
             with MixedLoad(hub, trial.seed) as mixed:

@@ -19,7 +19,7 @@ from tests.support.hubs import RunningHub, until
 
 
 def run(trial: Trial) -> Iterator[Finding]:
-    hub = trial.new_hub(max_concurrent_tasks=0)
+    hub = trial.new_hub()
     with _small_disk(hub.home), hub:
         pid, task = hub.pid, hub.send("bench")
         with MixedLoad(hub, trial.seed) as mixed:

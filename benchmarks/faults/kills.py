@@ -15,7 +15,7 @@ from tests.support.hubs import RunningHub, until
 
 
 def run(trial: Trial) -> Iterator[Finding]:
-    with trial.new_hub(max_concurrent_tasks=0) as hub:
+    with trial.new_hub() as hub:
         yield from _phase(hub, trial.seed, [_hub] * (trial.kills // 2))
         yield from _phase(
             hub, trial.seed + 1, ([_worker, _everything, _hub] * trial.kills)[: -(-trial.kills // 2)]

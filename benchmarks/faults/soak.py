@@ -31,7 +31,7 @@ def reader(turn):
 def run(trial: Trial) -> Iterator[Finding]:
     scratch = trial.folder / "scratch"
     scratch.mkdir()
-    with trial.new_hub(READER, env={"TMPDIR": str(scratch)}, max_concurrent_tasks=0) as hub:
+    with trial.new_hub(READER, env={"TMPDIR": str(scratch)}) as hub:
         roles = machine.roles(hub.process.pid)
         readings, visits, end = [], 0, time.monotonic() + trial.soak_seconds
         while time.monotonic() < end or len(readings) < 3:

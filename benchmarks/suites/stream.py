@@ -39,7 +39,7 @@ def run(plan: Plan) -> Iterator[Result]:
             )
         )
     yield _growth(short, long)
-    with servers.started(plan, US, *IN_MEMORY, max_concurrent_tasks=0) as running:
+    with servers.started(plan, US, *IN_MEMORY) as running:
         yield Table(
             "Streams open at once, each on a task of its own that waits and then completes:",
             ("contender", "streams", "seconds to open", "memory MB", "KB each", "seconds to complete"),

@@ -1,5 +1,6 @@
 """Push notifications: their configurations, deliveries, and where they may point."""
 
+from tests.gateway.receiver import SILENCE
 import socket
 import ssl
 import subprocess
@@ -221,3 +222,13 @@ def test_a_name_is_judged_by_its_addresses_each_time(monkeypatch):
         checked(config, "1.0", "127.0.0.2", [])
     found.append("127.0.0.2")
     assert configs.addresses("hook.invalid", "127.0.0.2", []) == ["127.0.0.2"]
+
+
+def test_webhooks_that_hang_on_one_path_do_not_hold_up_another_of_that_host(actor, new_receiver):
+    receiver = new_receiver(*[SILENCE] * 16, 200)
+    for _ in range(40):
+        hooked(actor, "say hi", f"{receiver.url}/hangs")
+    until(lambda: len(receiver.posts) == 16)
+    hooked(actor, "say hi", f"{receiver.url}/healthy")
+    until(lambda: len(receiver.posts) > 16)
+    assert receiver.posts[16].path == "/healthy"

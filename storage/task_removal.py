@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from meshgate.storage import rows
+from meshgate.storage import files, rows
 from meshgate.storage.tables import Row
 from meshgate.storage.transaction import Tx
 from meshgate.wire.worker import Details
@@ -14,6 +14,7 @@ def remove_task(tx: Tx, task: rows.Task) -> None:
     for row in (task, *filter(None, [tx.get(rows.Saved, task.id)]), *hooks, *details):
         tx.delete(row)
     tx.purge(rows.Event, task=task.id)
+    files.unlink(tx, task.id)
     has: dict[type[Row], object] = {
         rows.Step: task.steps or task.turn > 1,
         rows.ChildCall: task.children,

@@ -10,10 +10,11 @@ from typing import NoReturn
 
 import gevent
 
+from meshgate import tracing
 from meshgate.control.actions import operator
 from meshgate.control.core import Core, Gateway
 from meshgate.errors import Unavailable
-from meshgate.gateway import agent_members
+from meshgate.gateway import agent_members, audit, traces
 from meshgate.gateway.access.admission import Admission
 from meshgate.gateway.access.principal import ADMIN
 from meshgate.gateway.access.rules import Access
@@ -40,6 +41,7 @@ from meshgate.home import Home
 from meshgate.mesh.service import Mesh
 from meshgate.networks import networks
 from meshgate.settings import Settings
+from meshgate.storage import files
 from meshgate.storage.backends.base import open_backend
 from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import Bus
@@ -58,7 +60,7 @@ def build(home: Home, settings: Settings) -> Core:
     mesh, followers = Mesh(store, cluster, settings), Followers(store)
     lifecycle = Lifecycle(stats, Queues(store.live, settings.max_queued_tasks))
     access, remotes = (
-        Access(store.live, admin_token, settings, store.bus),
+        Access(store.live, admin_token, settings, store.bus, stats),
         Remotes(store, cluster, stats, settings),
     )
 
@@ -70,6 +72,7 @@ def build(home: Home, settings: Settings) -> Core:
     lifecycle.executors.update(worker=on_workers, member=on_members, remote=on_remotes)
     lifecycle.on_settled += [members.reply, partial(children.turn_settled, lifecycle)]
     lifecycle.on_ended += [journal.forget_waits, partial(children.task_ended, lifecycle)]
+    traces.start(lifecycle)
     mesh.exchange.on_delete.append(partial(project_tasks.delete, lifecycle))
     mesh.exchange.answerers.update(
         {agent_members.KIND: members, BRIDGE: on_members, operator.KIND: operator.OperatorInbox()}
@@ -98,6 +101,8 @@ def build(home: Home, settings: Settings) -> Core:
         (deadlines.tidy, 60),
         (remotes.refresh_those_due, 0.25),
         (mesh.expire_mail, 1),
+        (partial(files.remove_expired, store), 60),
+        (partial(stats.audit.save, store), audit.SAVE_SECONDS),
         (partial(operator.drop_if_abandoned, core), operator.LEASE_SECONDS / 30),
     ]
     return core
@@ -120,7 +125,10 @@ def stop(core: Core, finish_requests: Callable[[], None]) -> None:
         core.cluster.leave()
     core.gateway.followers.stop()
     finish_requests()
+    with suppress(Unavailable), gevent.Timeout(1, False):
+        core.gateway.stats.audit.save(core.store)
     core.store.close()
+    tracing.stop()
 
 
 def _bus(settings: Settings) -> Bus:

@@ -65,13 +65,17 @@ def state(hub: RunningHub, size: int) -> str:
 
 
 def tasks(hub: RunningHub, count: int) -> str:
-    sent = [hub.send("bench", f"wait {count}", wait=False) for _ in range(count)]
-    hub.send("side", f"release {count}")
-    return _first(map(_failure, sent))
+    def waiting() -> bytes:
+        return json.dumps(load.saying("wait ever") | {"configuration": {"returnImmediately": True}}).encode()
+
+    return _first([_post(hub, _SEND, waiting(), {}) for _ in range(count)])
 
 
 def requests_a_minute(hub: RunningHub, count: int) -> str:
-    return _first([_post(hub, _SEND, json.dumps(load.saying("hi")).encode(), {}) for _ in range(count)])
+    """Of a stranger, which is what any caller through an unknown proxy is."""
+    hub.act("inbound.update", id="bench", public=True)
+    bodies = (json.dumps(load.saying("hi")).encode() for _ in range(count))
+    return _first([_post(hub, _SEND, body, {"Via": "proxy"}) for body in bodies])
 
 
 def webhooks(hub: RunningHub, count: int) -> str:

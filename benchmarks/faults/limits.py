@@ -33,8 +33,8 @@ LIMITS = (
     Limit("parts of a message", attempts.parts, 1000, 500_000),
     Limit("a task's output, MiB", attempts.output, 63, 2000),
     Limit("`turn.state`, bytes", attempts.state, MIB - 100, 100 * MIB),
-    Limit("tasks under way", attempts.tasks, 32, 300),
-    Limit("requests a minute", attempts.requests_a_minute, 120, 2000),
+    Limit("a caller's waiting tasks", attempts.tasks, 10_000, 11_000),
+    Limit("a stranger's requests a minute", attempts.requests_a_minute, 120, 2000),
     Limit("webhooks of a task", attempts.webhooks, 20, 200),
     Limit("control body, bytes", attempts.control_body, MIB, 512 * MIB),
     Limit("project body, bytes", attempts.project_body, 2 * MIB, 512 * MIB),
@@ -54,8 +54,7 @@ LIMITS = (
 
 def run(trial: Trial) -> Iterator[Finding]:
     for limit in LIMITS:
-        rate = 120 if limit.attempt is attempts.requests_a_minute else 0
-        with trial.new_hub(attempts.AGENTS, requests_per_minute=rate) as hub:
+        with trial.new_hub(attempts.AGENTS) as hub:
             under, under_seconds = _timed(hub, limit, limit.under)
             over, over_seconds = _timed(hub, limit, limit.over)
             peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{hub.pid}/status").read_text())[0]) / 1000

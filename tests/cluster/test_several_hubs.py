@@ -10,6 +10,7 @@ import sys
 import pytest
 import requests
 
+from tests.gateway.caller import Caller, Refusal, new_token
 from tests.gateway.receiver import Receiver
 from tests.support.hubs import MESHGATE, RunningHub, clean_env, free_port, message, until
 from tests.support.protocol3 import Socket, frame
@@ -123,11 +124,11 @@ def test_a_webhook_is_served_once(hubs):
         ]
 
 
-def test_rate_limits_and_quotas_are_shared(hubs, start_hub, shared, tmp_path):
+def test_rate_limits_are_shared(hubs, start_hub, shared, tmp_path):
     made = hubs[0].act("inbound.create", name="limited", preset="helper")["id"]
-    first, second = (start_hub(**shared, requests_per_minute=3, max_concurrent_tasks=1) for _ in range(2))
+    first, second = (start_hub(**shared, requests_per_minute=3) for _ in range(2))
     first.send(made, str(tmp_path / "go"), wait=False)
-    assert "max_concurrent_tasks" in second.send(made)["status"]["message"]["parts"][0]["text"]
+    second.send(made)
     (tmp_path / "go").touch()
     assert [hub.http.get(f"{hub.url}/a2a/{made}/tasks").status_code for hub in (first, second)] == [200, 429]
     assert first.stop() == second.stop() == 0
@@ -200,3 +201,20 @@ def refused_start(home, settings, **env):
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
     return done.stderr
+
+
+def test_callers_on_two_hubs_share_one_queue_and_its_bound(start_hub, postgres, tmp_path):
+    with Redis() as redis:
+        settings = {"storage": postgres.new_database(), "redis_url": redis.url}
+        limits = {"max_concurrent_tasks": 1, "max_queued_tasks": 4}
+        first, second = start_hub(AGENTS, **settings, **limits), start_hub(**settings, **limits)
+        busy = [Caller(hub, "helper") for hub in (first, second)]
+        busy[0].once(busy[0].send(str(tmp_path / "go"), wait=False), "WORKING")
+        backlog = [busy[number % 2].send("hi", wait=False) for number in range(4)]
+        with pytest.raises(Refusal, match="max_queued_tasks"):
+            busy[0].send("hi", wait=False)
+        newcomer = Caller(second, "helper", token=new_token(second, inbounds=["helper"]))
+        late = newcomer.send("hi", wait=False)
+        (tmp_path / "go").touch()
+        ends = [newcomer.once(late, "COMPLETED"), *(busy[1].once(task, "COMPLETED") for task in backlog)]
+        assert ends == sorted(ends, key=lambda task: task["status"]["timestamp"])

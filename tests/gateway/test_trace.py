@@ -25,7 +25,7 @@ def test_tool_calls_go_out_as_status_metadata_and_stay_on_the_task(traced):
     assert end.keys() == {"callId", "tool", "phase", "status", "timestamp", "durationMs"}
     assert (start["callId"], start["tool"]) == (end["callId"], "a2a_peers")
     assert traced.get(first["task"])["metadata"] == {TRACE: [start, end]}
-    assert [one["uri"] for one in traced.card()["capabilities"]["extensions"]] == [TRACE]
+    assert TRACE in [one["uri"] for one in traced.card()["capabilities"]["extensions"]]
 
 
 def test_the_task_keeps_the_last_64_events(hub):

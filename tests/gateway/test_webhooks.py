@@ -1,6 +1,5 @@
 """Push notifications: their configurations, deliveries, and where they may point."""
 
-from tests.gateway.receiver import SILENCE
 import socket
 import ssl
 import subprocess

@@ -45,14 +45,21 @@ def test_it_counts_what_waits_and_starts_each_ready_task_once_in_its_callers_ord
     for number, phase, _, preset in changes:
         put(live, task_of(number, phase, "abc"[number % 3], preset))
     waiting = [task for task in live.all(Task) if task.phase in ("held", "ready")]
-    assert Counter(map(share_of, waiting)) == Counter({key: len(one.waiting) for key, one in queues.loads.items()})
+    assert Counter(map(share_of, waiting)) == Counter(
+        {key: len(one.waiting) for key, one in queues.loads.items()}
+    )
     assert sum(load.bytes for load in queues.loads.values()) == sum(task.input_size for task in waiting)
     assert queues.running_at["in"] == len(live.all(Task)) - len(waiting)
 
-    ready = sorted((task for task in waiting if task.phase == "ready" and task.preset == "one"), key=lambda t: t.submitted)
+    ready = sorted(
+        (task for task in waiting if task.phase == "ready" and task.preset == "one"),
+        key=lambda t: t.submitted,
+    )
     order = started(live, queues)
     for caller in "abc":
-        assert [task for task in order if task.caller == caller] == [task for task in ready if task.caller == caller]
+        assert [task for task in order if task.caller == caller] == [
+            task for task in ready if task.caller == caller
+        ]
     for task in list(live.all(Task)):
         put(live, replace(task, active=False))
     assert (queues.ready, queues.held, queues.loads) == ({}, {}, {})

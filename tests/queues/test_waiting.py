@@ -10,8 +10,7 @@ import pytest
 from meshgate import Hub
 from meshgate.errors import MessageRejected
 from tests.gateway.caller import Caller, Flag, Refusal, new_token, read, said, state, text
-from tests.support.hubs import MESHGATE, RunningHub, message, until
-from tests.support.protocol3 import Socket
+from tests.support.hubs import MESHGATE, RunningHub, until
 
 AGENTS = """
 import os, time
@@ -91,7 +90,10 @@ def test_a_new_caller_gets_the_next_free_slot(hub, gate):
     late = newcomer.send("mine", wait=False)
     gate.set()
     base = int(text(others[0].once(holder, "COMPLETED")))
-    places = [[int(text(one.once(task, "COMPLETED"))) - base for task in own] for one, own in zip(others, backlog, strict=True)]
+    places = [
+        [int(text(one.once(task, "COMPLETED"))) - base for task in own]
+        for one, own in zip(others, backlog, strict=True)
+    ]
     assert int(text(newcomer.get(late))) - base <= 2  # after the one other caller who has had no turn
     assert all(own == sorted(own) for own in places)
     assert all(abs(ours - theirs) <= 2 for ours, theirs in zip(*places, strict=True))
@@ -109,7 +111,9 @@ def test_members_share_an_agent_in_turn(hub, gate):
 
 def test_strangers_together_have_32_places_and_a_refusal_stores_nothing(hub, gate):
     inbound = hub.act("inbound.create", name="open", preset="narrow", public=True)["id"]
-    strangers = [Caller(hub, inbound, source=f"127.0.0.{last}", headers={"Via": "proxy"}) for last in (21, 22)]
+    strangers = [
+        Caller(hub, inbound, source=f"127.0.0.{last}", headers={"Via": "proxy"}) for last in (21, 22)
+    ]
     strangers[0].once(strangers[0].send(str(gate), wait=False), "WORKING")
     for number in range(32):
         strangers[number % 2].send("hi", wait=False)
@@ -184,7 +188,9 @@ def test_one_message_sets_off_a_bounded_number_of_turns_and_its_sender_is_told(h
     hub.http.post(f"{hub.url}/v1/messages", json={"project": "loud", "from": "human", "text": "hello"})
 
     def told():
-        found = hub.http.get(f"{hub.url}/v1/history", params={"project": "loud", "q": "has set off 500 turns"})
+        found = hub.http.get(
+            f"{hub.url}/v1/history", params={"project": "loud", "q": "has set off 500 turns"}
+        )
         return found.json()["messages"]
 
     assert len(until(told, 90)) == 1

@@ -47,7 +47,9 @@ class QueueChaos:
                 os.kill(until(self._worker_pid, 60), signal.SIGKILL)
 
     def _worker_pid(self):
-        regular = [one for one in read(self.hub, "workers") if one["state"] == "connected" and not one.get("apart")]
+        regular = [
+            one for one in read(self.hub, "workers") if one["state"] == "connected" and not one.get("apart")
+        ]
         return regular and int(regular[0]["label"].rpartition(":")[2])
 
     def check(self):

@@ -83,7 +83,9 @@ def hub(tmp_path_factory):
         for name in NAMES:
             token = running.act("token.create", name=name, inbounds=list(ids.values()))["token"]
             for inbound in INBOUNDS:  # through a proxy, so that its token alone says what it may do
-                running.callers[name, inbound] = Caller(running, ids[inbound], token=token, headers={"Via": "proxy"})
+                running.callers[name, inbound] = Caller(
+                    running, ids[inbound], token=token, headers={"Via": "proxy"}
+                )
         yield running
 
 

@@ -31,13 +31,17 @@ def hub(tmp_path_factory, new_storage):
             "erik": {"answer": True, "groups": ["finance"]},
             "shop": {"inbounds": ["refund"], "groups": ["finance"]},
         }
-        running.tokens = {name: running.act("token.create", name=name, **one)["token"] for name, one in scopes.items()}
+        running.tokens = {
+            name: running.act("token.create", name=name, **one)["token"] for name, one in scopes.items()
+        }
         yield running
 
 
 def request(hub, name, path="", body=None):
     headers = {"Authorization": f"Bearer {hub.tokens[name]}"} if name else {}
-    return hub.http.request("POST" if body else "GET", f"{hub.url}/v1/questions{path}", json=body, headers=headers)
+    return hub.http.request(
+        "POST" if body else "GET", f"{hub.url}/v1/questions{path}", json=body, headers=headers
+    )
 
 
 def listed(hub, name, task):

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, RateLimited, Refused
+from meshgate.gateway import traces
 from meshgate.gateway.access.principal import MESH
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.executors.members import MemberExecutor, as_agent
@@ -25,6 +26,7 @@ from meshgate.storage.rows import (
     PresetRow,
     Project,
     Task,
+    Token,
     Worker,
 )
 from meshgate.storage.transaction import Tx
@@ -59,7 +61,7 @@ class AgentMembers:
         for preset, (project, name) in wanted.items():
             if not tx.get(Project, project):
                 tx.put(Project(project, tx.now()))
-            if not tx.get(Presence, (project, name)):
+            if not tx.get(Presence, (project, name)) and not tx.live.first(Token, "member", name):
                 self._exchange.join(tx, Presence(project, name, new_id(), "", True, KIND, preset))
 
     def _abandon(self, tx: Tx, me: Presence) -> None:
@@ -211,7 +213,7 @@ class AgentMembers:
                     tx.later(self._exchange.answerers[asker.kind].undelivered, asker, message.sequence, why)
                 return
             parts = [a2a.Part(f"The task is {states.plain(result.state)}.")]
-        cause = Cause(asked.cause, traceparent=asked.traceparent, on_record=asked.recorded)
+        cause = Cause(asked.cause, traceparent=traces.below(asked), on_record=asked.recorded)
         sent = self._post(tx, asked.project, name, message.sender, parts, cause, message, result.state)
         if sent and result.state in states.INTERRUPTED:
             tx.put(

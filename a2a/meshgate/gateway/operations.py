@@ -62,14 +62,16 @@ class Operations:
             "GetTaskPushNotificationConfig": self.get_hook,
             "ListTaskPushNotificationConfigs": self.list_hooks,
             "DeleteTaskPushNotificationConfig": self.delete_hook,
-            "GetExtendedAgentCard": lambda call, _: cards.card(
-                store.live, call.inbound, call.principal.origin.base_url
+            "GetExtendedAgentCard": lambda call, _: cards.card_for(
+                store.live, settings, call.inbound, call.principal.origin
             ),
         }
 
     def perform(self, name: str, call: Call, request: Any) -> Any:
         """Counts the request, and runs the operation of that name."""
-        self._stats.request(call.inbound.id, name, call.principal.name, call.principal.origin.source)
+        who = call.principal
+        task_id = "" if name.startswith("Send") else getattr(request, "task_id", getattr(request, "id", ""))
+        self._stats.request(call.inbound.id, name, who.name, who.origin.source, who.credential, task_id)
         versions = inbounds.preset_of(self._store.live, call.inbound).versions
         if call.version not in versions:
             raise VersionNotSupported(f"This agent speaks A2A {' and '.join(versions)}, not {call.version}.")

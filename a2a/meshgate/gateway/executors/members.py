@@ -7,6 +7,7 @@ which is present while the turn runs. It all happens in writes, so any hub can c
 from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, Refused
+from meshgate.gateway import traces
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle
@@ -57,7 +58,7 @@ class MemberExecutor:
             else:
                 me = Presence(project, _own_name(task), new_id(), kind=BRIDGE, holder=task.id)
             draft = Draft(
-                project, me.name, send, Cause(task.cause, chains.extended(task), True, task.traceparent)
+                project, me.name, send, Cause(task.cause, chains.extended(task), True, traces.below(task))
             )
             if not task.parent:
                 self._exchange.join(tx, me, passing=True)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshgate.errors import BadRequest, Canceled, Forbidden
+from meshgate.gateway import traces
 from meshgate.gateway.agent_members import AgentMembers
 from meshgate.gateway.catalog import outbounds, profiles
 from meshgate.gateway.tasks import sessions
@@ -86,7 +87,7 @@ class Calls:
             "", call.message_id, call.target, call.payload, call.attachments, call.reply_to, call.queue
         )
         send.skill = call.skill
-        draft = Draft(me.project, me.name, send, Cause(task.cause or task.id, traceparent=task.traceparent))
+        draft = Draft(me.project, me.name, send, Cause(task.cause or task.id, traceparent=traces.below(task)))
 
         def write(tx: Tx) -> mesh.Posted:
             turn = _turn(tx, call)

@@ -6,6 +6,8 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
+from meshgate.errors import InvalidParams
+from meshgate.gateway.files import links
 from meshgate.gateway.tasks.lifecycle import Lifecycle
 from meshgate.gateway.workflows import journal
 from meshgate.storage.rows import Saved, Task, TaskLog
@@ -29,18 +31,23 @@ class Outputs:
         for output in outputs:
             task = tx.live.get(Task, output.task)
             if task and (task.worker, task.run, task.output + 1) == (worker_id, output.run, output.number):
-                self._record(tx, task, output)
+                try:
+                    self._record(tx, task, output)
+                except InvalidParams as error:  # it names a file that is not its to give
+                    self._lifecycle.fail(tx, task, "executor", str(error))
 
     def _record(self, tx: Tx, task: Task, output: worker.Output) -> None:
         lifecycle, number = self._lifecycle, output.number
         match output:
             case worker.Chunk():
+                links.publish(tx, task, output.parts)
                 parts = encode(output.parts)
                 if self._fits(tx, task, len(parts)):
                     chunk = replace(output, parts=cast(Any, msgspec.Raw(parts)))
                     mark, size = output.mark or task.mark, task.size + len(parts)
                     lifecycle.add_artifact(tx, task, chunk, output=number, size=size, mark=mark)
             case worker.End():
+                links.publish(tx, task, output.parts)
                 if self._fits(tx, task, more := len(encode(output.parts)) if output.parts else 0):
                     self._end(tx, task, output, task.size + more)
             case worker.Progress():

@@ -5,6 +5,7 @@ from typing import cast
 import msgspec
 from msgspec.structs import replace
 
+from meshgate.gateway import traces
 from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, details_of, session_of
 from meshgate.gateway.tasks.queues import Lane
@@ -112,7 +113,7 @@ def hand_to(tx: Tx, holder: Worker, task: Task) -> None:
         caller_id=task.caller,
         caller_name=task.caller_name,
         conversation="" if task.session else conversation_id(tx.live, task),
-        details=details_of(tx, task),
+        details=traces.for_worker(task, details_of(tx, task)),
         reads_project=bool(task.readable) and task.readable == preset.project,
         now=tx.now() if preset.durable else 0,
         steps=task.steps,

@@ -10,6 +10,7 @@ from meshgate.errors import InvalidParams, UnsupportedOperation
 from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import STRANGERS
 from meshgate.gateway.catalog import presets
+from meshgate.gateway.files import links
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.absences import no_worker
 from meshgate.gateway.tasks.lifecycle import Lifecycle, session_id
@@ -79,6 +80,7 @@ class Intake:
                 raise no_worker(self._preset.name)
             task = self._created(tx)
             lifecycle.queues.check_room(share_of(task))
+        links.attach(tx, task, self._message.parts, self._call.principal)
         if self._hook:
             task = configs.add(tx, task, self._hook)
         if self._digest:

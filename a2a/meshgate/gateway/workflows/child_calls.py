@@ -9,8 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from meshgate.errors import BadRequest, Conflict, NotFound
+from meshgate.gateway import traces
 from meshgate.gateway.agent_members import AgentMembers
 from meshgate.gateway.catalog import outbounds, presets
+from meshgate.gateway.files import links
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, details_of, session_id
 from meshgate.gateway.workflows import callees, children, counts
@@ -42,6 +44,7 @@ class ChildCalls:
         )
         if child.executor == "worker":
             child = replace(child, skill=check_message(message, callee) or child.skill)
+        links.attach(tx, child, call.parts, parent)
         if detached:
             counts.add_turn(tx, child.cause)
             child = replace(child, chain="", root=child.id)
@@ -50,10 +53,10 @@ class ChildCalls:
             tx.put(OpenChild(parent.id, child.id))
         if child.recorded and child.executor != "member":
             child, message = self._members.record_call(tx, child, message)
-        details = details_of(tx, parent)
-        if details or call.traceparent:
+        details, traceparent = details_of(tx, parent), call.traceparent or traces.below(parent)
+        if details or traceparent:
             whose = details or Details()
-            details = Details(whose.groups, whose.claims, traceparent=call.traceparent or whose.traceparent)
+            details = Details(whose.groups, whose.claims, traceparent=traceparent)
         tx.put(replace(parent, children=True, deaths=0))
         child = self._lifecycle.submit(tx, child, message, details)
         return tx.put(ChildCall(parent.id, parent.turn, call.key, child.id, child.heard))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from meshgate.errors import Conflict, NotFound
 from meshgate.gateway.access.principal import Principal
+from meshgate.gateway.files import links
 from meshgate.gateway.tasks.lifecycle import Lifecycle, details_of
 from meshgate.gateway.workflows import children, questions
 from meshgate.storage.backends.connection import Connection
@@ -112,6 +113,7 @@ def answer(tx: Tx, lifecycle: Lifecycle, who: Principal, question_id: str, parts
     task = tx.need(Task, question.task)
     if task.question == question.id:
         return answer_task(tx, lifecycle, who, task, parts)
+    links.attach(tx, task, parts, who)
     questions.close(tx, question.id, parts, _as_caller(who))
     children.wake(tx, lifecycle, task.id)
     return task
@@ -121,6 +123,7 @@ def answer_task(tx: Tx, lifecycle: Lifecycle, who: Principal, task: Task, parts:
     """The operator answers in place of a task's own caller."""
     if task.state not in states.INTERRUPTED:
         raise Conflict(f"The task {task.id} is {states.plain(task.state)}, and waits for no answer.")
+    links.attach(tx, task, parts, who)
     message = a2a.Message(new_id(), "ROLE_USER", parts)
     return lifecycle.submit(tx, task, message, details_of(tx, task), by=_as_caller(who))
 

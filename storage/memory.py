@@ -12,14 +12,14 @@ _NONE: dict[Key, Any] = {}
 class Resident:
     """One table's rows, and their groups."""
 
-    __slots__ = ("_flag", "_groupings", "groups", "rows", "table", "watcher")
+    __slots__ = ("_flag", "_groupings", "groups", "rows", "table", "watchers")
 
     def __init__(self, table: Table) -> None:
         self.table = table
         self.rows: dict[Key, Any] = {}
         self.groups: dict[str, dict[Hashable, dict[Key, Any]]] = {name: {} for name in table.groups}
         self._groupings = [(table.groups[name], groups) for name, groups in self.groups.items()]
-        self.watcher: Callable[[Any, Any], None] | None = None  # told each row as it was, and as it is
+        self.watchers: list[Callable[[Any, Any], None]] = []  # told each row as it was, and as it is
         self._flag = attrgetter(table.resident) if isinstance(table.resident, str) else None
 
     def set(self, key: Key, row: Row | None) -> Any:
@@ -45,8 +45,8 @@ class Resident:
                     groups[now][key] = row
                 else:
                     groups[now] = {key: row}
-        if self.watcher:
-            self.watcher(old, row)
+        for watcher in self.watchers:
+            watcher(old, row)
         return old
 
     def fill(self, rows: list[Row]) -> None:
@@ -80,7 +80,7 @@ class Memory:
 
     def watch(self, kind: type[R], watcher: Callable[[R | None, R | None], None]) -> None:
         """Keeps an index of its own in step: with the rows so far, then with each change, from any hub."""
-        self.tables[kind].watcher = watcher
+        self.tables[kind].watchers.append(watcher)
         for row in self.all(kind):
             watcher(None, row)
 

@@ -41,7 +41,7 @@ from meshgate.home import Home
 from meshgate.mesh.service import Mesh
 from meshgate.networks import networks
 from meshgate.settings import Settings
-from meshgate.storage import files
+from meshgate.storage import files, retention
 from meshgate.storage.backends.base import open_backend
 from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import Bus
@@ -105,6 +105,8 @@ def build(home: Home, settings: Settings) -> Core:
         (partial(stats.audit.save, store), audit.SAVE_SECONDS),
         (partial(operator.drop_if_abandoned, core), operator.LEASE_SECONDS / 30),
     ]
+    if keep_ms := settings.retention_ms:
+        core.chores.append((partial(retention.enforce, store, cluster, keep_ms), retention.interval(keep_ms)))
     return core
 
 

@@ -1,7 +1,8 @@
 """A backlog.
 
 Ten callers queue tasks of 1 KB behind an agent whose slots are all taken. The hub is then killed and
-started, and the agent is let go. Memory is the growth of the hub process's RSS. The settings are the defaults.
+started, and the agent is let go. Memory is the growth of the hub process's RSS.
+The settings are the defaults.
 """
 
 import time

@@ -10,14 +10,14 @@ from tests.gateway.caller import Caller, new_token, read, state, text
 from tests.support.hubs import until
 
 AGENTS = """
-import os, signal, time
+import ctypes, time
 from meshgate import agent
 
 @agent(retries=2)
 def work(turn):
     time.sleep(0.05)
     if turn.text == "poison":
-        os.kill(os.getpid(), signal.SIGSEGV)
+        ctypes.string_at(0)
     return turn.text.upper()
 """
 TROUBLES = ("deploy", "worker crash", "poison", "hub crash")

@@ -13,8 +13,9 @@ from meshgate.errors import MeshgateError, Timeout
 
 @agent(durable=True)
 def refund(turn):
+    timeout = turn.metadata.get("timeout")
     try:
-        answer = turn.question("Refund\\x1b[2J this?", to=turn.text.split(), timeout=turn.metadata.get("timeout"))
+        answer = turn.question("Refund\\x1b[2J this?", to=turn.text.split(), timeout=timeout)
     except Timeout:
         return "nobody answered"
     except MeshgateError as error:

@@ -14,7 +14,8 @@ from meshgate import agent
 @agent(schedule="* * * * * *", project="main")
 def tick(turn):
     with open(os.environ["TICKS"], "a") as ticks:
-        ticks.write(json.dumps([turn.metadata["scheduledAt"], turn.caller.id, "a2a_history" in turn.tools]) + "\\n")
+        seen = [turn.metadata["scheduledAt"], turn.caller.id, "a2a_history" in turn.tools]
+        ticks.write(json.dumps(seen) + "\\n")
     while os.path.exists(os.environ["TICKS"] + ".hold") and not turn.cancelled.wait(0.01):
         pass
 """

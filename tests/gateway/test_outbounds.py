@@ -1,5 +1,6 @@
 """Remote agents as tools."""
 
+import gzip
 import json
 import re
 import socket
@@ -8,9 +9,12 @@ from http.client import HTTPConnection
 
 import pytest
 
+from meshgate import Hub
+from meshgate.wire.schemas import SCHEMAS_EXTENSION
 from tests.gateway.caller import attempt, new_token, parts, publish, read, session, state, text
 from tests.remote import fake as remote
 from tests.remote.fake import CARD, WORKING, Fake, http, stream
+from tests.remote.keys import new_key, signed
 from tests.support.hubs import until
 
 SEND = "SendStreamingMessage"
@@ -292,3 +296,144 @@ def test_agents_that_use_each_other_in_a_circle_are_stopped(hub, add):
     task = boomerang.send("a2a__far__chat")
     assert (state(task), "circle" in json.dumps(task["status"])) == ("FAILED", True)
     assert boomerang.list(status="TASK_STATE_FAILED")["totalSize"] == boomerang.list()["totalSize"] == 10
+
+
+def test_a_second_outbound_of_one_name_renames_nothing(hub, add):
+    first, _ = add(), add()
+    assert list(tools(hub)) == ["a2a__far__sum", "a2a__far_2__sum"]
+    hub.act("outbound.remove", id=first)
+    assert list(tools(hub)) == ["a2a__far_2__sum"]
+
+
+def test_names_in_any_script_give_readable_tools(hub, fake, add):
+    skills = [{"id": "検索", "name": "Search", "description": "長" * 2000}, {"id": "résumé"}]
+    fake.on(CARD, http(200, fake.card() | {"skills": skills}))
+    outbound, _ = add(name="調査"), add(name="Café 調査")
+    names = [f"a2a__{prefix}__{skill}" for prefix in (outbound, "Cafe") for skill in ("Search", "resume")]
+    assert list(tools(hub)) == names
+    assert tools(hub)[names[0]]["description"].endswith("長…")
+
+
+def test_a_card_with_no_skills_gives_one_tool_that_names_none(hub, fake, add):
+    offer(fake)
+    add()
+    assert use(hub, "a2a__far__chat")["text"] == "42"
+    assert "metadata" not in fake.seen[SEND][0].params["message"]
+
+
+def test_a_remotes_schemas_make_its_tools_typed(hub, fake, add):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    params = {"schemas": [{"mediaType": "application/x-n", "schema": schema}]}
+    card = fake.card() | {"skills": [{"id": "sum", "inputModes": ["application/x-n"]}]}
+    card["capabilities"]["extensions"] = [{"uri": SCHEMAS_EXTENSION, "params": params}]
+    fake.on(CARD, http(200, card))
+    add()
+    assert Hub(hub.url, hub.token).tools()["a2a__far__sum"](n=3) == "42"
+    assert fake.seen[SEND][0].params["message"]["parts"] == [
+        {"data": {"n": 3}, "mediaType": "application/x-n"}
+    ]
+
+
+def test_the_state_follows_the_calls_and_a_good_card_does_not_mend_a_401(hub, fake, add):
+    outbound = add()
+    fake.on(SEND, remote.error(-32602), http(401), stream({"task": remote.task("FAILED", says="No.")}))
+    use(hub)
+    assert row(hub, outbound)["state"] == "connected", "one bad message says nothing of the remote"
+    use(hub)
+    assert hub.act("outbound.refresh", id=outbound)["warning"]
+    assert (row(hub, outbound)["state"], "401" in row(hub, outbound)["lastError"]) == ("failed", True)
+    use(hub)
+    assert row(hub, outbound)["state"] == "connected"
+
+
+def test_a_good_card_shows_that_a_server_that_was_away_is_back(hub, fake, add):
+    outbound = add()
+    fake.on(SEND, remote.hang_up)
+    use(hub)
+    assert row(hub, outbound)["state"] == "failed"
+    hub.act("outbound.refresh", id=outbound)
+    assert row(hub, outbound)["state"] == "connected"
+
+
+def test_headers_and_oauth_are_used_and_are_in_no_view_or_backup(hub, fake, add, tmp_path):
+    fake.on("/token", http(200, {"access_token": "s3cret-3"}))
+    oauth = ["--oauth-token-url", f"{fake.url}/token", "--oauth-client-id", "me"]
+    given = ["--header", "X-Key: s3cret-1", *oauth, "--oauth-client-secret", "s3cret-2"]
+    assert hub.cli("outbound", "create", fake.url, *given).returncode == 0
+    outbound = read(hub, "")["outbounds"][0]["id"]
+    assert hub.cli("outbound", "update", outbound, *oauth, "--oauth-scope", "a").returncode == 0
+    assert use(hub, "a2a__fake__sum")["text"] == "42"
+    sent = fake.seen[SEND][0].headers
+    assert (sent["X-Key"], sent["Authorization"]) == ("s3cret-1", "Bearer s3cret-3")
+    assert hub.cli("backup", tmp_path / "backup").returncode == 0
+    backup = (tmp_path / "backup").read_bytes()
+    backup = (gzip.decompress(backup) if backup.startswith(b"\x1f\x8b") else backup).decode()
+    assert "X-Key" in backup and "s3cret" not in backup + json.dumps(read(hub, "")) + hub.log
+    elsewhere = {"tokenUrl": "http://127.0.0.1:1/token", "clientId": "me"}
+    assert attempt(hub, "outbound.update", id=outbound, oauth=elsewhere).status_code == 400
+    hub.act("outbound.update", id=outbound, headers={"x-key": None}, oauth={})
+    use(hub, "a2a__fake__sum")
+    assert not {"X-Key", "Authorization"} & {*fake.seen[SEND][1].headers}
+
+
+@pytest.mark.parametrize("field", ["agentCardUrl", "endpoint"])
+def test_an_outbound_that_moves_to_another_origin_leaves_its_secrets_behind(hub, fake, add, field):
+    outbound = add(token="old", headers={"X-Key": "old"})
+    hub.act("outbound.update", id=outbound, agentCardUrl=fake.url + CARD)
+    assert fake.seen[CARD][-1].headers["Authorization"] == "Bearer old"
+    with Fake() as other:
+        offer(other, "sum")
+        other.on(SEND, stream({"task": remote.task(text="moved")}))
+        as_a_form_would = {field: f"{other.url}/rpc", "bearerTokenEnv": row(hub, outbound)["bearerTokenEnv"]}
+        assert (
+            "credentials were removed"
+            in hub.act("outbound.update", id=outbound, **as_a_form_would)["message"]
+        )
+        assert use(hub)["text"] == "moved"
+        assert "old" not in "".join(str(seen.headers) for each in other.seen.values() for seen in each)
+        hub.act("outbound.setAuth", id=outbound, token="new")
+        use(hub)
+        assert other.seen[SEND][-1].headers["Authorization"] == "Bearer new"
+
+
+def test_the_variable_that_is_named_after_an_outbound_stays_behind_too(start_hub, fake):
+    hub = start_hub()
+    outbound = hub.act("outbound.create", name="far", agentCardUrl=fake.url)["id"]
+    hub.kill()
+    hub.extra_env[f"A2A_OUTBOUND_{outbound.upper().replace('-', '_')}"] = "old"
+    hub.start()
+    assert "is now the token" in hub.act("outbound.setAuth", id=outbound, token="")["message"]
+    assert fake.seen[CARD][-1].headers["Authorization"] == "Bearer old"
+    with Fake() as other:
+        hub.act("outbound.update", id=outbound, agentCardUrl=other.url)
+        assert {seen.headers["Authorization"] for seen in other.seen[CARD]} == {None}
+
+
+def test_an_outbound_takes_only_a_card_that_its_key_has_signed(hub, fake, add):
+    key, public = new_key()
+    outbound = add()
+    assert "not signed" in hub.act("outbound.update", id=outbound, verifyCard=public)["message"]
+    assert tools(hub) == {}
+    fake.on(CARD, http(200, signed(fake.card() | {"skills": [{"id": "sum"}]}, key, fake.url)))
+    hub.act("outbound.refresh", id=outbound)
+    assert use(hub)["text"] == "42"
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"preset": "actr"}, "Did you mean 'actor'"),
+        ({"project": "gardn"}, "Did you mean 'garden'"),
+        ({"endpoint": "ftp://a"}, "endpoint"),
+        ({"headers": {"Host": "a"}}, "headers"),
+        ({"verifyCard": "key.pem"}, "no public key"),
+        ({"oauth": {"tokenUrl": "http://127.0.0.1:1", "clientId": "me"}}, "clientSecret"),
+        ({"bearerTokenEnv": ""}, "clear the token"),
+    ],
+)
+def test_a_mistake_is_named_and_changes_nothing(hub, add, fields, said):
+    if "project" in fields:
+        hub.create_project("garden")
+    outbound = add(token="key")
+    before, answer = row(hub, outbound), attempt(hub, "outbound.update", id=outbound, **fields)
+    assert (answer.status_code, said in answer.text, row(hub, outbound)) == (400, True, before), answer.text

@@ -95,7 +95,8 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = json.loads(self.body) if self.headers.get("Content-Type") == "application/json" else {}
         key = body.get("method") if self.path == "/rpc" else self.path
         self.params = body.get("params", body)
         self.server.seen[key].append(Seen(self.headers, self.params, self.client_address[1]))

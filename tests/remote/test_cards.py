@@ -4,7 +4,7 @@ import pytest
 
 from meshgate import RemoteAgent
 from meshgate.errors import RemoteError
-from tests.remote.fake import CARD, DONE, WORKING, endless, http, result, stream, task
+from tests.remote.fake import CARD, DONE, WORKING, chunk, endless, http, result, stream, task
 
 
 def failure_of(url, **options):
@@ -88,7 +88,7 @@ def test_a_card_of_0_3_that_prefers_grpc(fake):
 
 def test_every_request_carries_the_version_the_token_and_the_tenant(fake):
     fake.on(CARD, http(200, fake.card(tenant="acme")))
-    fake.on("SendStreamingMessage", stream(WORKING, DONE))
+    fake.on("SendStreamingMessage", stream(WORKING, chunk("ok"), DONE))
     fake.on("GetTask", result(task()))
     remote = RemoteAgent(fake.url, token="secret\n")
     remote.send("hi"), remote.get("t1"), remote.cancel("t1")
@@ -115,15 +115,15 @@ def test_the_token_stays_away_from_another_origin(fake, other):
     assert "Authorization" not in other.seen["GetTask"][0].headers
 
 
-def test_the_token_follows_no_redirect(fake, other):
-    fake.on(CARD, http(302, Location=other.url + CARD))
-    other.on(CARD, http(200, fake.card()))
+def test_the_token_follows_a_redirect_only_within_its_origin(fake, other):
     fake.on("GetTask", http(307, Location="/rpc/"))
-    fake.on("/rpc/", http(401))
-    assert "never sent across a redirect" in str(failure_of(fake.url, token="secret"))
-    assert "Authorization" not in other.seen[CARD][0].headers
-    assert "Authorization" not in fake.seen["/rpc/"][0].headers
-    assert fake.seen["/rpc/"][0].params == {"id": "t1"}
+    fake.on("/rpc/", http(307, Location=f"{other.url}/away"))
+    other.on("/away", http(307, Location=f"{fake.url}/back"))
+    fake.on("/back", http(401))
+    assert "follows no redirect away" in str(failure_of(fake.url, token="secret", headers={"X-Key": "k"}))
+    [within], [away], [back] = fake.seen["/rpc/"], other.seen["/away"], fake.seen["/back"]
+    assert (within.headers["Authorization"], within.params) == ("Bearer secret", {"id": "t1"})
+    assert not {"Authorization", "X-Key"} & {*away.headers, *back.headers}
 
 
 def test_endpoint_replaces_the_cards_url(fake, other):

@@ -11,7 +11,7 @@ import pytest
 from meshgate import RemoteAgent
 from meshgate.client.http.hub_api import HubApi
 from meshgate.client.http.request import MAX_ANSWER_BYTES
-from meshgate.errors import OutcomeUnknown, RemoteError, RemoteTimeout
+from meshgate.errors import OutcomeUnknown, RemoteError, RemoteTimeout, Unavailable
 from tests.remote.fake import (
     CARD,
     DONE,
@@ -181,6 +181,26 @@ def test_a_send_turned_away_with_429_is_repeated_after_the_wait_asked_for(fake, 
     assert remote.send("hi").text == "ok"
     assert time.monotonic() - started >= 1
     assert len({seen.params["message"]["messageId"] for seen in fake.seen[SEND]}) == 1
+
+
+def test_a_hub_that_asks_to_wait_is_waited_for_across_its_restart(fake, remote, monkeypatch):
+    monkeypatch.setattr("meshgate.client.http.request.LONGEST_BACKOFF", 0.01)
+    waits = [http(503, Retry_After=0), http(429)] * 4
+    fake.on(SEND, *waits, stream(WORKING, chunk("ok"), DONE))
+    assert remote.send("hi").text == "ok"
+    fake.on("GetTask", http(503, Retry_After=0), *[hang_up] * 4, result(task(text="back")))
+    assert remote.get("t1").text == "back"
+    fake.on("/a", *waits, http(200, b"taken"))
+    assert HubApi(fake.url).post("/a", {}) == b"taken"
+
+
+def test_waiting_ends_with_the_timeout_and_the_refusal(fake, remote):
+    fake.on(SEND, http(429, {"error": {"message": "the queue is full"}}))
+    failure = failure_of(remote.send, "hi", timeout=1.5)
+    assert failure.cause in ("rate_limited", "timeout") and len(fake.seen[SEND]) > 1
+    fake.on("/a", http(503, {"error": {"code": "unavailable", "message": "busy"}}, Retry_After=60))
+    with pytest.raises(Unavailable, match="busy"):
+        HubApi(fake.url).post("/a", {})
 
 
 def test_a_wait_longer_than_the_timeout_is_not_begun(fake, remote):

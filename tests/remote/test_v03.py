@@ -7,6 +7,7 @@ from a2a.compat.v0_3 import types as official
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meshgate.client.a2a.leniency import spelling
 from meshgate.errors import InvalidParams
 from meshgate.wire import a2a, protojson, rpc, states, v03
 
@@ -105,7 +106,7 @@ def test_events_are_valid_for_the_official_types_and_come_back_the_same(event, f
     written = v03.result_out("SendStreamingMessage", event, final)
     official.SendStreamingMessageSuccessResponse.model_validate({"id": 1, "result": written})
     assert written.get("final") == (final if event.status_update else None)
-    assert protojson.parse(v03.result_in("SendStreamingMessage", written), a2a.StreamResponse) == event
+    assert spelling.read(written, a2a.StreamResponse) == event
 
 
 @given(messages, st.booleans())
@@ -175,7 +176,7 @@ def test_any_json_anywhere_is_read_or_refused_and_left_unchanged(path, value):
             with contextlib.suppress(InvalidParams):
                 read(method, params)
         with contextlib.suppress(InvalidParams):
-            protojson.parse(v03.result_in("SendMessage", params), a2a.StreamResponse)
+            spelling.read(params, a2a.StreamResponse)
         with contextlib.suppress(InvalidParams):
-            protojson.parse(v03.card_in(params), a2a.AgentCard)
+            spelling.read(params, a2a.AgentCard)
     assert msgspec.json.encode([damaged, value]) == before

@@ -16,3 +16,19 @@ hub = click.option(
     help="The hub's address. Default: MESHGATE_HUB, or the home's hub.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _headers(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
+    if not all(":" in line for line in lines):
+        raise click.BadParameter("Write it as 'Name: value'.")
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+headers = click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    callback=_headers,
+    help="A header for the remote agent; repeatable.",
+)

@@ -1,6 +1,7 @@
 """`/a2a` lines for a chat front end, read by the command line's own parser."""
 
 import io
+import re
 import shlex
 import sys
 import threading
@@ -18,6 +19,7 @@ from meshgate.errors import MeshgateError
 from meshgate.wire.text import printable
 
 _SHARED = ("hub", "project", "history", *MODULES["operate.gateway"])
+_QUOTED_OR_APOSTROPHE = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|(?<=\w)'|'[^']*'""")
 _ONE_AT_A_TIME = threading.RLock()  # commands print, and a process has one standard output
 
 
@@ -50,7 +52,7 @@ class Slash:
 
     def __call__(self, line: str) -> str:
         try:
-            words = shlex.split(line)
+            words = _words(line)
         except ValueError as error:
             return f"Error: {error}. Put a backslash before a lone quote."
         with _ONE_AT_A_TIME, _captured() as output:
@@ -117,6 +119,11 @@ class Slash:
         if member.connected:
             return f"Connected to {member.project} as {member.name}. {company(member)}"
         return f"{'Dropped from' if member.ended else 'Reconnecting to'} {member.project}. {member.error}"
+
+
+def _words(line: str) -> list[str]:
+    """As a shell splits it, except that an apostrophe after a letter opens no quotation: `Bob's helper`."""
+    return shlex.split(_QUOTED_OR_APOSTROPHE.sub(lambda found: r"\'" if found[0] == "'" else found[0], line))
 
 
 def company(member: Member) -> str:

@@ -13,6 +13,7 @@ from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi, Problem
 from meshgate.client.mesh.remembered import LastJoin, Remembered
 from meshgate.errors import HubUnreachable
 from meshgate.wire import mesh
+from meshgate.wire.presets import Profile
 
 if TYPE_CHECKING:
     from meshgate.client.mesh.member import Member
@@ -120,6 +121,14 @@ class Hub:
         """Who is there, and how many messages wait in each mailbox."""
         return _decoded(self.api.get("/v1/peers", project=project), mesh.Roster)
 
+    def profiles(self, project: str = DEFAULT_PROJECT) -> list[Profile]:
+        """What each agent that is there does. Another protocol-3 hub knows of none."""
+        try:
+            body = self.api.get("/v1/profiles", project=project)
+        except errors.NotFound:
+            return []
+        return _decoded(body, _Profiles).profiles
+
     def page(
         self,
         project: str = DEFAULT_PROJECT,
@@ -131,6 +140,8 @@ class Hub:
         search: str | None = None,
     ) -> list[mesh.Message]:
         """A page of history as the hub sends it, still packed. `Member.history` unpacks it."""
+        if search and not self._can_search():
+            raise errors.BadRequest("This hub cannot search its history. Read it a page at a time instead.")
         query = {"before": before, "after": after, "limit": limit, "from": sender, "q": search}
         body = self.api.get("/v1/history", project=project, features="auto", **query)
         return _decoded(body, mesh.History).messages
@@ -153,13 +164,21 @@ class Hub:
             spec.name: remote_tool(spec, call) for spec in _decoded(self.api.get("/v1/tools"), ToolList).tools
         }
 
+    def _can_search(self) -> bool:
+        """Another protocol-3 hub would ignore the search. Only ours has a `version` in its `meta`."""
+        return "version" in self.meta()
+
     def _on_projects(
         self, verb: str, body: object, key: str, shape: type[T], timeout: float = ANSWER_SECONDS
     ) -> T:
         answer = _decoded(self.api.post(f"/api/projects.{verb}", body, timeout), _ProjectAnswer)
         if problem := answer.error:
-            raise errors.from_code(_PROJECT_ERRORS.get(problem.code, problem.code), problem.message)
+            raise errors.from_code(_PROJECT_ERRORS.get(code := str(problem.code), code), problem.message)
         return _decoded(bytes(answer.result.get(key, b"")), shape)
+
+
+class _Profiles(msgspec.Struct):
+    profiles: list[Profile]
 
 
 class _ProjectAnswer(msgspec.Struct):

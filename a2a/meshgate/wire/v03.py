@@ -1,4 +1,4 @@
-"""A2A 0.3 over JSON-RPC, as a translation to and from 1.0.
+"""A2A 0.3, as a translation to and from 1.0.
 
 `*_in` turns decoded 0.3 JSON into 1.0 ProtoJSON, and leaves whatever is malformed for `protojson.parse`
 to refuse. `*_out` turns our own 1.0 structs into 0.3 JSON. Neither changes its argument.
@@ -29,15 +29,9 @@ METHODS = {
 }
 
 _SENDS = ("SendMessage", "SendStreamingMessage")
-_STATES = {states.plain(state): state for state in states.ALL} | {"unknown": "TASK_STATE_UNSPECIFIED"}
 _ROLES = {"user": "ROLE_USER", "agent": "ROLE_AGENT"}
 _FILE_FIELDS = {"bytes": "raw", "uri": "url", "name": "filename", "mimeType": "mediaType"}
-_EVENTS = {
-    "task": "task",
-    "message": "message",
-    "status-update": "statusUpdate",
-    "artifact-update": "artifactUpdate",
-}
+_REST_FILE_FIELDS = {"bytes": "fileWithBytes", "uri": "fileWithUri"}
 # Data must be an object in 0.3. Other values travel as {"value": …} under this mark, as in the official SDK.
 _WRAPPED = "data_part_compat"
 
@@ -77,13 +71,9 @@ def result_out(operation: str, result: a2a.Proto | Object, final: bool = False) 
     return None if operation == "DeleteTaskPushNotificationConfig" else result
 
 
-def card_fields(url: str, secured: bool) -> Object:
+def card_fields(url: str, secured: bool = False) -> Object:
     """What a 1.0 card needs besides, at its top level, to serve 0.3 clients too."""
-    fields: Object = {"protocolVersion": "0.3.0", "url": url, "preferredTransport": "JSONRPC"}
-    if secured:
-        scheme = {"httpAuthSecurityScheme": {"scheme": "Bearer"}, "type": "http", "scheme": "Bearer"}
-        fields |= {"securitySchemes": {"bearer": scheme}, "security": [{"bearer": []}]}
-    return fields
+    return {"protocolVersion": "0.3.0", "url": url, "preferredTransport": "JSONRPC"}
 
 
 def request_out(request: a2a.Proto) -> Object:
@@ -92,57 +82,31 @@ def request_out(request: a2a.Proto) -> Object:
     if isinstance(request, a2a.SendMessageRequest):
         configuration = params.setdefault("configuration", {})
         configuration["blocking"] = not configuration.pop("returnImmediately", False)
+        configuration.setdefault("acceptedOutputModes", [])  # required in 0.2, where empty means any
         params["message"] = _message_out(params["message"])
     return params
 
 
-def result_in(operation: str, result: Any) -> Any:
-    """The answer to one of the requests of `request_out`, or one event of its stream."""
-    if operation in ("GetTask", "CancelTask"):
-        return _body_in(result)
-    if type(result) is not dict:
-        return result
-    kind = _text(result, "kind")
-    if kind not in _EVENTS:
-        raise InvalidParams(f"kind: must be one of {', '.join(_EVENTS)}.", field="kind")
-    return {_EVENTS[kind]: _message_in(result) if kind == "message" else _body_in(result)}
+def rest_request_out(request: a2a.SendMessageRequest) -> Object:
+    """The body of a send over HTTP+JSON, which 0.3 defines by a `.proto` of its own."""
+    params = request_out(request)
+    content = [_rest_part_out(part) for part in params["message"]["parts"]]
+    message = _without(params["message"], "kind", "parts", "referenceTaskIds")
+    return params | {"message": message | {"role": request.message.role, "content": content}}
 
 
-def card_in(card: Any) -> Any:
-    """Gives a card that has only the fields of 0.3 its list of interfaces."""
-    if type(card) is not dict or card.get("supportedInterfaces") or "url" not in card:
-        return card
-    version = card.get("protocolVersion") or "0.3"
-    others = card.get("additionalInterfaces")
-    offered = [{"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"}]
-    offered += [one for one in others if type(one) is dict] if type(others) is list else []
-    interfaces = [
-        {"url": one.get("url"), "protocolBinding": one.get("transport"), "protocolVersion": version}
-        for one in offered
-    ]
-    return card | {"supportedInterfaces": interfaces}
+def _rest_part_out(part: Object) -> Any:
+    def file_out(file: Object) -> Object:
+        return {_REST_FILE_FIELDS.get(key, key): value for key, value in file.items()}
 
-
-def _body_in(body: Any) -> Any:
-    """A task, a status update or an artifact update."""
-    return _change(
-        _without(body, "kind", "final"),
-        status=lambda status: _change(status, state=_word(_STATES), message=_message_in),
-        artifact=_artifact_in,
-        artifacts=_each(_artifact_in),
-        history=_each(_message_in),
-    )
+    return _change(_without(part, "kind"), data=lambda data: {"data": data}, file=file_out)
 
 
 def _message_in(message: Any) -> Any:
-    return _change(_without(message, "kind"), role=_word(_ROLES), parts=_each(_part_in))
+    return _change(_without(message, "kind"), role=_word(_ROLES), parts=_each(part_in))
 
 
-def _artifact_in(artifact: Any) -> Any:
-    return _change(artifact, parts=_each(_part_in))
-
-
-def _part_in(part: Any) -> Any:
+def part_in(part: Any) -> Any:
     if type(part) is not dict:
         return part
     file, data, metadata = part.get("file"), part.get("data"), part.get("metadata")

@@ -114,6 +114,7 @@ def connect(hub: Hub, project: str, name: str | None, attachments: str | None) -
 @as_name
 @click.option("--file", "files", multiple=True, metavar="PATH", help="Attach a file; up to 8.")
 @click.option("--reply-to", metavar="REF", help="The message that this answers, such as main:4.")
+@click.option("--skill", default="", metavar="ID", help="The skill of that agent to use.")
 @click.option("--queue", is_flag=True, help="Keep it in the member's mailbox if they are away.")
 @click.option("--id", "message_id", help="With an id of your own, sending again delivers nothing twice.")
 @click.option("--ask", is_flag=True, help="Wait for the reply, and print it.")
@@ -133,6 +134,7 @@ def send(
     text: str,
     to: str | None,
     name: str | None,
+    skill: str,
     queue: bool,
     ask: bool,
     attachments: str | None,
@@ -140,16 +142,16 @@ def send(
     **details: Any,
 ) -> None:
     """Send TEXT in a project. For standard input, write -."""
-    if to is None and (ask or queue):
-        raise click.UsageError("--ask and --queue need --to NAME.")
+    if to is None and (ask or queue or skill):
+        raise click.UsageError("--ask, --queue and --skill need --to NAME.")
     text = _standard_input() if text == "-" else text
     with hub.join(project, name, acknowledge="taken", attachments_dir=attachments) as me:
         if to is None:
             _report(me.broadcast(text, **details), as_json)
         elif not ask:
-            _report(me.send(to, text, queue=queue, **details), as_json)
+            _report(me.send(to, text, queue=queue, skill=skill, **details), as_json)
         else:
-            reply = me.ask(to, text, queue=queue, **details)
+            reply = me.ask(to, text, queue=queue, skill=skill, **details)
             say_json(as_row(reply.wire)) if as_json else say(reply.text)
             for file in reply.files:
                 where = f"is in {file.path}" if attachments else "was not kept: use --attachments DIR"

@@ -1,14 +1,17 @@
 """`meshgate outbound`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
+from meshgate.cli import options
+from meshgate.cli.context import in_slash_line
 from meshgate.cli.operate import control as shared
 from meshgate.cli.operate.control import Control, View, camel, controlling
 from meshgate.cli.operate.tables import cell, fields, short, table, when
-from meshgate.errors import MeshgateError, NotFound
+from meshgate.errors import BadRequest, MeshgateError, NotFound
 from meshgate.wire.text import did_you_mean, quoted
 
 outbound_id = shared.id_of("outbounds", callback=shared.names_in("outbounds"))
@@ -28,10 +31,29 @@ _skills = table(
         "TOOL": lambda skill: skill.get("tool") if skill.get("enabled", True) else "(disabled)",
         "DESCRIPTION": lambda skill: short(skill.get("description"), 80),
     },
-    "It has no skills, so it gives no tools.",
+    "Its card lists no skills.",
+)
+_TO_DISCOVER = ("agentCardUrl", "token", "headers", "oauth", "endpoint", "extensions", "verifyCard")
+_how_to_call = shared.stacked(
+    shared.token_option,
+    options.headers,
+    click.option("--endpoint", metavar="URL", help="Call this URL, in place of the one on its card."),
+    click.option("--extension", "extensions", multiple=True, metavar="URI", help="Activate it; repeatable."),
+    click.option(
+        "--verify-card",
+        metavar="FILE",
+        help="Its card must be signed by a public key in this PEM or JWK file.",
+    ),
+    click.option("--oauth-token-url", metavar="URL", help="Get tokens there, by OAuth 2 client credentials."),
+    click.option("--oauth-client-id", metavar="ID"),
+    click.option(
+        "--oauth-client-secret", metavar="SECRET", envvar="MESHGATE_OAUTH_CLIENT_SECRET", show_envvar=True
+    ),
+    click.option("--oauth-scope", metavar="SCOPES"),
+    click.option("--oauth-audience", metavar="NAME"),
 )
 _fields = shared.stacked(
-    shared.token_option,
+    _how_to_call,
     click.option(
         "--token-env", "bearer_token_env", metavar="NAME", help="The hub's variable that holds its token."
     ),
@@ -62,11 +84,13 @@ def get(control: Control, id: str) -> None:
 
 @outbound.command()
 @click.argument("agent_card_url", metavar="CARD_URL")
-@shared.token_option
+@_how_to_call
 @controlling
 def discover(control: Control, **given: Any) -> None:
     """Have the hub read a card, and store nothing."""
-    control.show(control.act("outbound.discover", **camel(given)), lambda answer: _preview(answer["preview"]))
+    control.show(
+        control.act("outbound.discover", **_request(given)), lambda answer: _preview(answer["preview"])
+    )
 
 
 @outbound.command()
@@ -81,8 +105,8 @@ def create(control: Control, name: str | None, disabled: bool, **given: Any) -> 
 
     NAME is by default the one on its card. With PRESET, only that agent gets its tools.
     """
-    name = name or _name_on_card(control, given["agent_card_url"], given["token"])
-    _check(control, control.do("outbound.create", name=name, enabled=not disabled, **camel(given)))
+    name = name or _name_on_card(control, given)
+    _check(control, control.do("outbound.create", name=name, enabled=not disabled, **_request(given)))
 
 
 @outbound.command()
@@ -94,7 +118,7 @@ def create(control: Control, name: str | None, disabled: bool, **given: Any) -> 
 @controlling
 def update(control: Control, **given: Any) -> None:
     """Change an outbound. What is not given stays, and an empty value means the default."""
-    _check(control, control.do("outbound.update", **camel(given)))
+    _check(control, control.do("outbound.update", **_request(given)))
 
 
 @outbound.command()
@@ -126,13 +150,38 @@ def _row(control: Control, wanted: str) -> View:
     return rows[wanted]
 
 
-def _name_on_card(control: Control, url: str, token: str | None) -> str:
-    name = control.act("outbound.discover", agentCardUrl=url, token=token)["preview"]["name"]
-    return cell(name)[:100]
+def _request(given: dict[str, Any]) -> dict[str, Any]:
+    """The options as an action's fields."""
+    oauth = {name.removeprefix("oauth_"): value for name, value in given.items() if name.startswith("oauth_")}
+    rest = {name: value for name, value in given.items() if not name.startswith("oauth_")}
+    rest["headers"] = given["headers"] or None
+    rest["extensions"] = list(filter(None, given["extensions"])) if given["extensions"] else None
+    rest["verify_card"] = given["verify_card"] and _keys_in(given["verify_card"])
+    if oauth["token_url"] is not None:
+        return camel(rest) | {"oauth": {name: value or "" for name, value in camel(oauth).items()}}
+    if oauth["client_id"] or oauth["scope"] or oauth["audience"]:
+        raise click.UsageError(
+            "The --oauth options go together: give at least the token URL and the client id."
+        )
+    return camel(rest)
+
+
+def _keys_in(file: str) -> str:
+    if in_slash_line():
+        raise click.UsageError("--verify-card reads a file, so it cannot be used in an /a2a line.")
+    try:
+        return Path(file).expanduser().read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise BadRequest(f"Cannot read the keys in {quoted(file, 200)}: {error}") from None
+
+
+def _name_on_card(control: Control, given: dict[str, Any]) -> str:
+    wanted = {name: value for name, value in _request(given).items() if name in _TO_DISCOVER}
+    return cell(control.act("outbound.discover", **wanted)["preview"]["name"])[:100] or "remote"
 
 
 def _check(control: Control, answer: View) -> None:
-    if _row(control, answer["id"])["state"] == "failed":
+    if answer.get("warning"):
         raise MeshgateError(
             f"It is stored, but not connected. Mend that, then: outbound refresh {answer['id']}"
         )
@@ -149,6 +198,11 @@ def _described(row: View) -> Iterator[str]:
             "Read at": "lastCardAt" in row and when(row["lastCardAt"]),
             "Version": row.get("agentVersion"),
             "Token": token and f"{token} ({row['tokenState']})",
+            "Endpoint": row.get("endpoint"),
+            "Headers": ", ".join(row.get("headerNames", ())),
+            "OAuth": "oauth" in row and "{clientId} at {tokenUrl}".format_map(row["oauth"]),
+            "Extensions": ", ".join(row.get("extensions", ())),
+            "Signature": row.get("verifyCard") and "checked",
             "Preset": row.get("preset"),
             "Project": row.get("project"),
             "Timeout": f"{row['timeoutMs']} ms",
@@ -160,6 +214,10 @@ def _described(row: View) -> Iterator[str]:
 
 def _preview(card: View) -> Iterator[str]:
     yield from fields({key.title(): card.get(key) for key in ("name", "version", "description", "endpoint")})
+    if card.get("tokenWithheld"):
+        yield "Its endpoint is on another origin, so no credentials go there. To trust it, add --endpoint."
+    elif card.get("wantsToken"):
+        yield "Its card asks for credentials."
     yield from ("", *_skills(card["skills"]))
 
 

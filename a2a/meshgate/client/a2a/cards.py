@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from meshgate.client.a2a.leniency import cards as lenient
 from meshgate.client.http import urls
 from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import Refused, RemoteError
-from meshgate.wire import json, protojson, v03
+from meshgate.wire import json
 from meshgate.wire.a2a import AgentCard, Interface
 from meshgate.wire.text import quoted
 
@@ -19,31 +20,34 @@ if TYPE_CHECKING:
 
 MAX_CARD_BYTES = 1 << 20
 WELL_KNOWN = "/.well-known/agent-card.json"
-SPOKEN = (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"))
+SPOKEN = (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"), ("HTTP+JSON", "0.3"))
 
+_WELL_KNOWN_02 = "/.well-known/agent.json"
 _HEADERS = {"Accept": "application/json", "A2A-Version": "1.0"}
 # What a wrong guess at the card's place can get, the most telling first.
 _MISSES = ("unauthorized", "forbidden", "not_a_card", "too_large", "redirect", "not_found", "protocol")
 
 
-def find(transport: "Transport", url: str, deadline: Deadline) -> AgentCard:
-    """`url` is that of a card, or of an agent whose card is below it or at its origin."""
+def find(transport: "Transport", url: str, deadline: Deadline) -> tuple[AgentCard, Any]:
+    """The card, and its JSON as served. `url` is that of a card, or of an agent."""
     path = urlsplit(url).path.rstrip("/")
+    if path.endswith(".json"):
+        return _read(transport, url, deadline)
     misses = []
-    for place in [url] if path.endswith(".json") else [urls.below(url, WELL_KNOWN), url]:
+    for place in [*(urls.below(url, one) for one in (WELL_KNOWN, _WELL_KNOWN_02, "/agent-card.json")), url]:
         try:
             return _read(transport, place, deadline)
         except RemoteError as error:
             if error.cause not in _MISSES:
                 raise
             misses.append(error)
-    if path and not path.endswith(".json"):
+    for place in (WELL_KNOWN, _WELL_KNOWN_02) if path else ():
         with contextlib.suppress(RemoteError):
-            card = _read(transport, urls.checked(WELL_KNOWN, url), deadline)
+            card, served = _read(transport, urls.checked(place, url), deadline)
             # An origin with many agents serves one's card here, and a misspelt name must not reach that one.
-            served = (urlsplit(urls.checked(one.url, url)).path for one in card.supported_interfaces)
-            if any(f"{one}/".startswith(f"{path}/") for one in served):
-                return card
+            paths = (urlsplit(urls.checked(one.url, url)).path for one in card.supported_interfaces)
+            if any(f"{one}/".startswith(f"{path}/") for one in paths):
+                return card, served
     raise min(misses, key=lambda miss: _MISSES.index(miss.cause))
 
 
@@ -56,44 +60,39 @@ def spoken(binding: str | None, version: str | None) -> list[tuple[str, str]]:
 
 
 def choose(card: AgentCard, url: str, wanted: list[tuple[str, str]], endpoint: str | None) -> Interface:
-    """The card's first `wanted` interface, with its URL made absolute and its version as in `SPOKEN`."""
-    offered = [(one.protocol_binding.upper(), _version(one)) for one in card.supported_interfaces]
-    for interface, kind in zip(card.supported_interfaces, offered, strict=True):
+    """The card's first `wanted` interface, with its URL made absolute and its version as in `SPOKEN`.
+
+    0.3 over HTTP+JSON comes last, because its servers disagree on how a file is encoded.
+    """
+    offered = [
+        ((one.protocol_binding, lenient.spoken_version(one.protocol_version)), one)
+        for one in card.supported_interfaces
+    ]
+    for kind, interface in sorted(offered, key=lambda offer: offer[0] == SPOKEN[-1]):
         if kind in wanted:
             with contextlib.suppress(RemoteError):
-                target = urls.checked(endpoint or interface.url, url)
-                return replace(interface, url=target, protocol_binding=kind[0], protocol_version=kind[1])
+                target = endpoint or lenient.reachable(urls.checked(interface.url, url), url)
+                return replace(interface, url=target, protocol_version=kind[1])
+    offers = quoted(_listed([kind for kind, _ in offered]), 200)
     raise RemoteError(
-        f"The card of {urls.shown(url)} has no usable interface: it offers {quoted(_listed(offered), 200)}. "
+        f"The card of {urls.shown(url)} has no usable interface: it offers {offers}. "
         f"It needs an HTTP URL for one of: {_listed(wanted)}.",
         "no_interface",
     )
 
 
-def _read(transport: "Transport", url: str, deadline: Deadline) -> AgentCard:
+def _read(transport: "Transport", url: str, deadline: Deadline) -> tuple[AgentCard, Any]:
     answer = transport.request(Request("GET", url, _HEADERS, limit=MAX_CARD_BYTES), deadline)
     answer.close()
     if answer.status != 200:
         raise answer.refusal()
     try:
-        value = v03.card_in(json.decode(answer.body))
-        card = protojson.parse(value, AgentCard)
+        served = json.decode(answer.body)
+        return lenient.read(served), served
     except Refused as error:
-        raise _not_a_card(url, str(error).removeprefix("params: ")) from None
-    if not card.supported_interfaces and "capabilities" not in value:
-        raise _not_a_card(url, "It has neither interfaces nor capabilities.")
-    return card
-
-
-def _not_a_card(url: str, fault: str) -> RemoteError:
-    text = f"What {urls.shown(url)} serves is not an agent card. {fault}"
-    return RemoteError(f"{text} Give the card's URL, which usually ends in {WELL_KNOWN}.", "not_a_card")
-
-
-def _version(interface: Interface) -> str:
-    """Only major and minor count (§3.6). The calls that we make were the same in 0.2 as in 0.3."""
-    version = ".".join(interface.protocol_version.split(".")[:2])
-    return {"": "1.0", "1": "1.0", "0.2": "0.3"}.get(version, version)
+        text = f"What {urls.shown(url)} serves is not an agent card. {error}"
+        cure = f"Give the card's URL, which usually ends in {WELL_KNOWN}."
+        raise RemoteError(f"{text} {cure}", "not_a_card") from None
 
 
 def _listed(kinds: Sequence[tuple[str, str]]) -> str:

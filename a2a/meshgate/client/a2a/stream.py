@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Generator, Iterable, Iterator
 from typing import Self
 
-from meshgate.client.a2a.result import Result
+from meshgate.client.a2a.leniency import output
+from meshgate.client.a2a.result import FileOf, Result
+from meshgate.client.files import File
 from meshgate.wire import states
 from meshgate.wire.a2a import Artifact, StreamResponse, text_of
 from meshgate.wire.fold import Fold
@@ -13,9 +15,14 @@ from meshgate.wire.fold import Fold
 class Stream:
     """Gives the answer's text in chunks. Once they end, `result` holds all that came of the task."""
 
-    def __init__(self, events: Generator[StreamResponse, None, None], continued: bool = False) -> None:
-        self._outcome = Outcome()
-        self._chunks = _chunks(events, self._outcome, continued)
+    def __init__(
+        self,
+        events: Generator[StreamResponse, None, None],
+        continued: bool = False,
+        file_of: FileOf = File.from_part,
+    ) -> None:
+        self._builder = ResultBuilder(file_of=file_of)
+        self._chunks = _chunks(events, self._builder, continued)
 
     def __iter__(self) -> Self:
         return self
@@ -35,26 +42,26 @@ class Stream:
     @property
     def result(self) -> Result:
         """The task as far as it has been read."""
-        return self._outcome.result()
+        return self._builder.result()
 
 
-class Outcome:
+class ResultBuilder:
     """What a call's events come to: a task, or a direct reply."""
 
-    def __init__(self, events: Iterable[StreamResponse] = ()) -> None:
-        self._fold = Fold()
+    def __init__(self, events: Iterable[StreamResponse] = (), file_of: FileOf = File.from_part) -> None:
+        self._fold, self._file_of = Fold(), file_of
         self._reply: Result | None = None
         for event in events:
             self.add(event)
 
     def add(self, event: StreamResponse) -> None:
         if event.message:
-            self._reply = Result.of(event.message)
+            self._reply = Result.of(event.message, self._file_of)
         else:
             self._fold.add(event)
 
     def result(self) -> Result:
-        return self._reply or Result.of(self._fold.task())
+        return self._reply or Result.of(self._fold.task(), self._file_of)
 
 
 class NewText:
@@ -76,20 +83,28 @@ class NewText:
                     yield from self._give(artifact, text)
 
     def closing(self, result: Result) -> Iterator[str]:
-        """A question, a direct reply, or the last words of a task that made no artifact."""
+        """A question, a direct reply, or the last words of a task with no text in its artifacts."""
         if result.state in states.INTERRUPTED:
             yield from self._give(Artifact("question"), result.status_text)
-        elif not (result.task and result.task.artifacts):
+        elif not (
+            result.task and any(text_of(output.visible(one.parts)) for one in result.task.artifacts or ())
+        ):
             yield from self._give(Artifact("reply"), result.text)
 
     def _unseen(self, artifact: Artifact, append: bool) -> str:
-        text, given = text_of(artifact.parts), self._given.setdefault(artifact.artifact_id, [])
+        text, given = (
+            text_of(output.visible(artifact.parts)),
+            self._given.setdefault(artifact.artifact_id, []),
+        )
         if append:
             given.append(text)
             return text
         before, given[:] = "".join(given), [text]
         if text.startswith(before):
             return text[len(before) :]
+        unbroken = "".join(part.text or "" for part in output.visible(artifact.parts))
+        if unbroken.startswith(before):  # it came in chunks, with data or files among them
+            return unbroken[len(before) :]
         self._last_artifact = ""  # it was replaced, so it starts again on a line of its own
         return text
 
@@ -100,11 +115,11 @@ class NewText:
 
 
 def _chunks(
-    events: Generator[StreamResponse, None, None], outcome: Outcome, continued: bool
+    events: Generator[StreamResponse, None, None], builder: ResultBuilder, continued: bool
 ) -> Generator[str, None, None]:
     new_text = NewText(continued)
     with contextlib.closing(events):
         for event in events:
-            outcome.add(event)
+            builder.add(event)
             yield from new_text.of(event)
-    yield from new_text.closing(outcome.result().check())
+    yield from new_text.closing(builder.result().check())

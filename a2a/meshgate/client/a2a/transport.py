@@ -1,95 +1,92 @@
-"""HTTP to a remote agent: where its token may go, which redirects are followed, and what is retried."""
+"""HTTP to a remote agent: what is retried, and which redirects are followed."""
 
-import contextlib
-import time
+import itertools
 from typing import Any
 
-import urllib3
-
 from meshgate.client.a2a import failures
+from meshgate.client.a2a.credentials import RemoteCredentials, TokenPlace
 from meshgate.client.http import urls
 from meshgate.client.http.connections import Connections, HttpCall
 from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import RemoteError
 
 MAX_REDIRECTS = 5
-RETRY_PAUSES = (0.1, 0.4)
+MAX_RETRIES = 2  # of a failure. A server that asks us to wait is waited for until the deadline.
 
 
 class RemoteAnswer(HttpCall):
     """A remote agent's response. Unless it `is_stream`, its `body` has been read."""
 
-    def __init__(self, connections: Connections, request: Request, deadline: Deadline, advice: str) -> None:
-        super().__init__(connections, request, deadline)
-        self._token_advice = advice
+    def __init__(
+        self, transport: "Transport", request: Request, deadline: Deadline, place: TokenPlace | None
+    ) -> None:
+        """With no `place`, the request carries no secret."""
+        self._credentials, self._withheld = transport.credentials, not place
+        signed = self._credentials.signed(request, place) if place else request
+        super().__init__(transport.connections, signed, deadline)
         media_type = self.headers.get("Content-Type", "").lower()
-        self.is_stream = self.status == 200 and media_type.startswith("text/event-stream")
+        self.is_stream = self.status == 200 and (
+            request.download or media_type.startswith("text/event-stream")
+        )
         self.body = b"" if self.is_stream else self.read()
 
     def refusal(self, error: Any = None) -> RemoteError:
-        return failures.refusal(self.request, self.status, error, self._token_advice)
+        said = self._credentials.redacted(failures.words(error, self.body))
+        return failures.refusal(
+            self.request, self.status, error, said, self._credentials.advice(self._withheld)
+        )
+
+    def not_a2a(self, fault: str, body: bytes) -> RemoteError:
+        return failures.not_a2a(
+            self.request.url, self._credentials.redacted(f"{fault} {failures.sent(body)}")
+        )
 
 
 class Transport:
-    """Safe to share between threads. The token goes only to the origin of `url`, and follows no redirect."""
+    """Safe to share between threads."""
 
-    def __init__(self, url: str, token: str | None) -> None:
-        self._token = (token or "").strip()
-        if not (self._token.isascii() and self._token.isprintable()):
-            raise RemoteError(
-                "The token holds a line break or a character outside ASCII. Copy it again.", "token"
-            )
-        self._origin = urls.origin_of(url)
-        self._connections = Connections()
-
-    def close(self) -> None:
-        self._connections.close()
+    def __init__(self, credentials: RemoteCredentials) -> None:
+        self.credentials, self.connections = credentials, Connections()
 
     def request(self, request: Request, deadline: Deadline) -> RemoteAnswer:
-        """A request that changes something is repeated only if it never left, or was refused with 429."""
-        for pause in RETRY_PAUSES:
+        """A request that changes something is repeated only if it never left, or was told to wait."""
+        told_to_wait = False  # and if the server then goes away, it is restarting
+        for attempt in itertools.count():
+            may_retry = told_to_wait or attempt < MAX_RETRIES
             try:
-                answer = self._follow(request, deadline)
+                answer = self._authenticate(request, deadline)
             except RemoteError as error:
                 harmless = type(error) is RemoteError and error.cause in failures.TRANSIENT
-                if not harmless or pause >= deadline.left():
+                if not (harmless and may_retry and deadline.back_off(attempt)):
                     raise
-            else:
-                pause = max(pause, _retry_after(answer))
-                transient = answer.status == 429 or (request.only_reads and answer.status >= 500)
-                if not transient or pause >= deadline.left():
-                    return answer
-            time.sleep(pause)
-        return self._follow(request, deadline)
+                continue
+            wait = answer.retry_after()
+            told_to_wait |= wait is not None
+            worth_a_retry = wait is not None or (request.only_reads and answer.status >= 500 and may_retry)
+            if not (worth_a_retry and deadline.back_off(attempt, wait or 0)):
+                break
+        return answer
 
-    def _follow(self, request: Request, deadline: Deadline) -> RemoteAnswer:
-        answer = self._send(request, deadline)
-        for _ in range(MAX_REDIRECTS):
-            kept_verb = (307, 308) if request.verb == "POST" else (301, 302, 303, 307, 308)
+    def _authenticate(self, request: Request, deadline: Deadline) -> RemoteAnswer:
+        places = self.credentials.places
+        for place in places:
+            answer = self._follow(request, deadline, place)
+            if answer.status != 401:
+                if place != places[0]:
+                    self.credentials.places = sorted(places, key=place.__ne__)
+                break
+        return answer
+
+    def _follow(self, request: Request, deadline: Deadline, place: TokenPlace | None) -> RemoteAnswer:
+        """Secrets go no further once a redirect has left the origins that they are for."""
+        kept_verb = (307, 308) if request.verb == "POST" else (301, 302, 303, 307, 308)
+        for _ in range(1 + MAX_REDIRECTS):
+            place = place if urls.origin_of(request.url) in self.credentials.origins else None
+            answer = RemoteAnswer(self, request, deadline, place)
             if answer.status not in kept_verb or "Location" not in answer.headers:
                 break
             request = request._replace(url=urls.checked(answer.headers["Location"], request.url))
-            answer = self._send(request, deadline, redirected=True)
         if 300 <= answer.status < 400:
             text = f"{urls.shown(request.url)} answered HTTP {answer.status}, which cannot be followed."
             raise RemoteError(f"{text} Use the agent's final URL, in its card too.", "redirect")
         return answer
-
-    def _send(self, request: Request, deadline: Deadline, redirected: bool = False) -> RemoteAnswer:
-        advice = ""
-        if not self._token:
-            advice = "It needs a token, and none was given."
-        elif redirected:
-            advice = "The token is never sent across a redirect. Use this URL directly, in the card too."
-        elif urls.origin_of(request.url) != self._origin:
-            advice = f"The token is sent only to {self._origin}. Use a card on the agent's own origin."
-        else:
-            request = request._replace(headers=request.headers | {"Authorization": f"Bearer {self._token}"})
-        return RemoteAnswer(self._connections, request, deadline, advice)
-
-
-def _retry_after(answer: RemoteAnswer) -> float:
-    if "Retry-After" in answer.headers:
-        with contextlib.suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-            return urllib3.Retry().parse_retry_after(answer.headers["Retry-After"])
-    return 0

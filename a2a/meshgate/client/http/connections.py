@@ -4,7 +4,6 @@ A socket's own timeout starts again with every byte, so a peer that drips could 
 So each read and write is given only the time that its call has left.
 """
 
-import contextlib
 import functools
 import http.client
 import io
@@ -12,7 +11,9 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -56,18 +57,27 @@ class HttpCall:
     def __init__(self, connections: Connections, request: Request, deadline: Deadline) -> None:
         self.request, self.deadline = request, deadline
         self.sent = False  # the whole request has been written
-        prepared = requests.PreparedRequest()
-        prepared.method, prepared.url, prepared.body = request.verb, request.url, request.body
-        prepared.headers = CaseInsensitiveDict({"User-Agent": f"meshgate/{__version__}"} | request.headers)
-        if request.body is not None:
-            prepared.headers["Content-Length"] = str(len(request.body))
         _current.set(self)
-        try:
-            proxies = connections.proxies_for(urls.origin_of(request.url))
-            self._response = connections.send(prepared, True, deadline.connect_timeout(), proxies=proxies)
-        except _NETWORK_ERRORS as error:
-            raise self._failure(error) from error
+        with request.body.open("rb") if isinstance(request.body, Path) else nullcontext(request.body) as body:
+            try:
+                self._response = self._send(connections, body)
+            except RemoteError:  # from an auth object. A RemoteTimeout is an OSError too.
+                raise
+            except _NETWORK_ERRORS as error:
+                raise self._failure(error) from error
         self.status, self.headers = self._response.status_code, self._response.headers
+
+    def retry_after(self) -> float | None:
+        """The seconds to wait, if the server stored nothing and asks for the request again.
+
+        A 503 counts only with the header, since a proxy may give a bare one for a request that did run.
+        """
+        asked = self.headers.get("Retry-After")
+        if self.status != 429 and not (self.status == 503 and asked):
+            return None
+        with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+            return urllib3.Retry().parse_retry_after(asked or "")
+        return 0
 
     def read(self) -> bytes:
         return b"".join(self.iter_content())
@@ -89,19 +99,41 @@ class HttpCall:
     def drain(self, chunks: Iterator[bytes]) -> None:
         """Reads on to a stream's end if that comes at once, so that its connection can be used again."""
         self.deadline = Deadline(_LINGER_SECONDS)
-        with contextlib.suppress(RemoteError):
+        with suppress(RemoteError):
             for _ in chunks:
                 pass
+
+    def abort(self) -> None:
+        """From any thread: ends a read that waits, and hangs up."""
+        with suppress(OSError, ValueError, RuntimeError):  # it is closed already
+            self._response.raw.shutdown()
 
     def close(self) -> None:
         self._response.close()
 
+    def _send(self, connections: Connections, body: Any) -> requests.Response:
+        request, prepared = self.request, requests.PreparedRequest()
+        prepared.method, prepared.url, prepared.body = request.verb, request.url, body
+        prepared.headers = CaseInsensitiveDict({"User-Agent": f"meshgate/{__version__}"} | request.headers)
+        prepared.prepare_content_length(body)
+        if request.auth:
+            prepared.prepare_cookies({})
+            prepared.prepare_auth(request.auth)
+            self.sent = False  # whatever it sent to get a token
+        proxies = connections.proxies_for(urls.origin_of(request.url))
+        options: dict[str, Any] = {
+            "stream": True,
+            "timeout": self.deadline.connect_timeout(),
+            "proxies": proxies,
+        }
+        response = connections.send(prepared, **options)
+        for hook in prepared.hooks["response"]:  # an auth object's, which may answer a 401
+            again = hook(response, **options)
+            response = response if again is None else again
+        return response
+
     def _failure(self, error: BaseException) -> RemoteError:
-        # requests and urllib3 wrap the real error. Its __context__ may be one that our caller is handling.
-        while type(error).__module__.startswith(("requests", "urllib3")) and (
-            inner := next((one for one in error.args if isinstance(one, BaseException)), error.__cause__)
-        ):
-            error = inner
+        error = root_cause(error)
         where = urls.shown(self.request.url)
         unknown = OUTCOME_UNKNOWN if self.sent and not self.request.only_reads else ""
         if isinstance(error, TimeoutError) and (self.sent or not self.deadline.per_read):
@@ -109,6 +141,15 @@ class HttpCall:
             return RemoteTimeout(f"{text} Raise it, or check the server.{unknown}", "timeout")
         cause, text = explain(error, where)
         return (OutcomeUnknown if unknown else RemoteError)(text + unknown, cause)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The error that requests and urllib3 wrapped. A `__context__` may be one that our caller is handling."""
+    while type(error).__module__.startswith(("requests", "urllib3")) and (
+        inner := next((one for one in error.args if isinstance(one, BaseException)), error.__cause__)
+    ):
+        error = inner
+    return error
 
 
 def explain(error: BaseException, where: str) -> tuple[str, str]:

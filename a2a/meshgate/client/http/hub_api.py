@@ -1,9 +1,10 @@
 """Finds a hub and its token, and makes requests of it."""
 
+import itertools
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
@@ -12,7 +13,7 @@ from requests.utils import requote_uri
 
 from meshgate import errors
 from meshgate.client.http.connections import Connections, HttpCall, explain
-from meshgate.client.http.request import Deadline, Request
+from meshgate.client.http.request import NO_LIMIT, Deadline, Request
 from meshgate.errors import BadRequest, HubUnreachable, MeshgateError, Refused, RemoteError, Timeout, TooLarge
 from meshgate.home import Home
 from meshgate.wire.json import encode
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 ANSWER_SECONDS = 30.0
 MAX_ANSWER_BYTES = 256 << 20
 
+_JSON = {"Content-Type": "application/json"}
 _SCHEMES = {"http": "http", "ws": "http", "https": "https", "wss": "https"}
 _BY_STATUS = {
     kind.status: kind
@@ -71,8 +73,7 @@ class HubApi:
 
     def get(self, path: str, **params: object) -> bytes:
         """Parameters that are None are left out."""
-        query = urlencode({name: value for name, value in params.items() if value is not None}, doseq=True)
-        with self._open(path + (query and f"?{query}"), None, ANSWER_SECONDS, MAX_ANSWER_BYTES) as call:
+        with self._open(path + _query(params), None, ANSWER_SECONDS, MAX_ANSWER_BYTES) as call:
             return call.read()
 
     def post(self, path: str, body: object, timeout: float = ANSWER_SECONDS) -> bytes:
@@ -80,9 +81,23 @@ class HubApi:
         with self._open(path, encode(body), timeout, MAX_ANSWER_BYTES) as call:
             return call.read()
 
-    def stream(self, path: str, timeout: float = ANSWER_SECONDS) -> AbstractContextManager[HttpCall]:
+    def upload(self, path: str, content: bytes | Path, media_type: str, **params: object) -> bytes:
+        """Posts raw bytes, or a file a piece at a time."""
+        headers = {"Content-Type": media_type}
+        with self._open(path + _query(params), content, ANSWER_SECONDS, MAX_ANSWER_BYTES, headers) as call:
+            return call.read()
+
+    def stream(
+        self, path: str, timeout: float = ANSWER_SECONDS, **params: object
+    ) -> AbstractContextManager[HttpCall]:
         """A GET whose answer is not yet read. `timeout` is the longest silence."""
-        return self._open(path, None, timeout, sys.maxsize)
+        return self._open(path + _query(params), None, timeout, NO_LIMIT)
+
+    def post_stream(
+        self, path: str, body: object, headers: dict[str, str], timeout: float = ANSWER_SECONDS
+    ) -> AbstractContextManager[HttpCall]:
+        """A POST whose answer is not yet read."""
+        return self._open(path, encode(body), timeout, NO_LIMIT, _JSON | headers)
 
     def dial(self, path: str, *, max_frame: int, **options: Any) -> "Link":
         """Opens a WebSocket. The options are those of `dial.dial`."""
@@ -101,17 +116,29 @@ class HubApi:
         self._connections.close()
 
     @contextmanager
-    def _open(self, path: str, body: bytes | None, timeout: float, limit: int) -> Iterator[HttpCall]:
-        url, token = self.locate()
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        if body:
-            headers["Content-Type"] = "application/json"
-        request = Request("POST" if body else "GET", url + requote_uri(path), headers, body, limit=limit)
+    def _open(
+        self,
+        path: str,
+        body: bytes | Path | None,
+        timeout: float,
+        limit: int,
+        given: dict[str, str] = _JSON,
+    ) -> Iterator[HttpCall]:
+        """A hub that stored nothing and asks us to wait is waited for, up to `timeout`."""
+        deadline = Deadline(timeout, per_read=True)
         try:
-            with closing(HttpCall(self._connections, request, Deadline(timeout, per_read=True))) as call:
-                if call.status >= 300:
-                    raise _failure(url, call.status, call.read())
-                yield call
+            for attempt in itertools.count():
+                url, token = self.locate()
+                verb, headers = ("GET", {}) if body is None else ("POST", dict(given))
+                headers |= {"Authorization": f"Bearer {token}"} if token else {}
+                request = Request(verb, url + requote_uri(path), headers, body, limit=limit)
+                with closing(HttpCall(self._connections, request, deadline)) as call:
+                    if call.status < 300:
+                        yield call
+                        return
+                    failure, wait = _failure(url, call.status, call.read()), call.retry_after()
+                if wait is None or path == "/readyz" or not deadline.back_off(attempt, wait):
+                    raise failure
         except RemoteError as error:
             if kind := {"timeout": Timeout, "too_large": TooLarge}.get(error.cause):
                 raise kind(str(error)) from None
@@ -121,12 +148,17 @@ class HubApi:
 class Problem(msgspec.Struct):
     """An error in a hub's answer."""
 
-    code: str = ""
+    code: str | int = ""
     message: str = ""
 
 
 class _Failure(Problem):
     error: Problem | str = ""
+
+
+def _query(params: dict[str, object]) -> str:
+    query = urlencode({name: value for name, value in params.items() if value is not None}, doseq=True)
+    return query and f"?{query}"
 
 
 def _base_url(url: str) -> str:
@@ -148,7 +180,7 @@ def _failure(url: str, status: int, body: bytes) -> MeshgateError:
     said = failure.error
     problem = Problem(failure.code, said or failure.message) if isinstance(said, str) else said
     if problem.message:
-        error = errors.from_code(problem.code, problem.message)
+        error = errors.from_code(str(problem.code), problem.message)
         return _BY_STATUS.get(status, Refused)(problem.message) if type(error) is Refused else error
     cure = "Redirects are not followed: give the final address." if status < 400 else "Is that a hub?"
     return _BY_STATUS.get(status, HubUnreachable)(f"{url} answered with HTTP {status}. {cure}")

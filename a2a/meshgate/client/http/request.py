@@ -1,10 +1,15 @@
 """An HTTP request, and the one deadline that spans a whole call."""
 
+import random
+import sys
 import time
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 MAX_ANSWER_BYTES = 128 << 20
+NO_LIMIT = sys.maxsize
 CONNECT_SECONDS = 10.0
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 5.0
 OUTCOME_UNKNOWN = " The outcome is unknown: it may have run the request, so that was not repeated."
 _LONGEST_WAIT = 86_400.0  # sockets take no infinite timeout
 
@@ -12,16 +17,25 @@ _LONGEST_WAIT = 86_400.0  # sockets take no infinite timeout
 class Deadline:
     """The time that a call may take. With `per_read`, only the longest silence, as a long download needs."""
 
-    __slots__ = ("at", "per_read", "seconds")
+    __slots__ = ("abandoned", "at", "per_read", "seconds")
 
     def __init__(self, seconds: float, *, per_read: bool = False) -> None:
         if not seconds > 0:
             raise ValueError(f"A timeout is a number of seconds above zero, not {seconds!r}.")
         self.seconds, self.per_read = seconds, per_read
         self.at = time.monotonic() + seconds
+        self.abandoned = False  # nobody waits for the call any more, so nothing is retried
 
     def left(self) -> float:
         return self.at - time.monotonic()
+
+    def back_off(self, attempt: int, at_least: float = 0) -> bool:
+        """Waits before a retry, and says whether to make it. Jitter spreads out many callers."""
+        pause = max(at_least, min(FIRST_BACKOFF * 3 ** min(attempt, 9), LONGEST_BACKOFF, self.left() / 2))
+        if self.abandoned or pause + FIRST_BACKOFF / 2 >= self.left():
+            return False
+        time.sleep(pause + random.uniform(0, min(pause, self.left() - pause) / 4))
+        return not self.abandoned
 
     def socket_timeout(self) -> float:
         if (left := self.seconds if self.per_read else self.left()) <= 0:
@@ -36,6 +50,8 @@ class Request(NamedTuple):
     verb: str
     url: str
     headers: dict[str, str]
-    body: bytes | None = None
+    body: bytes | Path | None = None  # a file is sent a piece at a time
     only_reads: bool = True  # so it may be repeated
     limit: int = MAX_ANSWER_BYTES
+    auth: Any = None  # an auth object of requests
+    download: bool = False  # its answer is read a piece at a time, whatever its type

@@ -45,7 +45,7 @@ class HubSocket:
         while wait and not self._link:
             try:
                 self._claim()
-            except Unavailable:
+            except (Unavailable, errors.RateLimited):
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(self._first_pause)

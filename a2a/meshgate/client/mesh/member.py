@@ -23,6 +23,7 @@ from meshgate.client.tools import Tool
 from meshgate.errors import BadRequest, MeshgateError, MessageRejected, NotConnected, Timeout
 from meshgate.wire import mesh
 from meshgate.wire.json import encode
+from meshgate.wire.presets import Profile
 from meshgate.wire.text import now_us
 
 if TYPE_CHECKING:
@@ -108,6 +109,7 @@ class Member:
         reply_to: str | None = None,
         queue: bool = False,
         auto: bool = False,
+        skill: str = "",
         message_id: str | None = None,
         wait: bool = True,
         timeout: float | None = WAIT_SECONDS,
@@ -115,9 +117,9 @@ class Member:
         """Returns once the hub has stored it; or at once without `wait`, so that many can be in flight.
 
         With `queue`, the hub keeps it until the recipient takes it, even if they are away.
-        `auto` marks an automatic reply, which no agent answers.
+        `auto` marks an automatic reply, which no agent answers. `skill` names one of an agent's skills.
         """
-        sent = self._post(_direct(to), text, files, reply_to, message_id, wait, queue, auto)
+        sent = self._post(_direct(to), text, files, reply_to, message_id, wait, queue, auto, skill)
         return self._accepted(sent, timeout) if wait else sent
 
     def broadcast(
@@ -146,12 +148,15 @@ class Member:
         files: Files = (),
         reply_to: str | None = None,
         queue: bool = False,
+        skill: str = "",
         message_id: str | None = None,
         timeout: float | None = ANSWER_SECONDS,
     ) -> Received:
         """Sends, then waits for the reply to it. Raises `TaskFailed` if that reports a failed task."""
         began = time.monotonic()
-        sent = self._post(_direct(to), text, files, reply_to, message_id, True, queue, asking=True)
+        sent = self._post(
+            _direct(to), text, files, reply_to, message_id, True, queue, skill=skill, asking=True
+        )
         self._accepted(sent, timeout)
         reply = self._outbox.reply_to(sent, None if timeout is None else began + timeout - time.monotonic())
         if not reply:
@@ -258,6 +263,7 @@ class Member:
         now: bool,
         queue: bool = False,
         auto: bool = False,
+        skill: str = "",
         asking: bool = False,
     ) -> Sent:
         payload, attachments = packed(text, files)
@@ -270,7 +276,7 @@ class Member:
         )
         queue = queue and "mailbox" in self._presence.features
         auto = auto and "auto" in self._presence.features
-        frame = encode(mesh.Send(key, key, target, payload, attachments, reply_to, queue, auto))
+        frame = encode(mesh.Send(key, key, target, payload, attachments, reply_to, queue, auto, skill=skill))
         return self._outbox.add(key, target.name or None, frame, now, asking, queue)
 
     def _accepted(self, sent: Sent, timeout: float | None) -> Sent:
@@ -295,10 +301,23 @@ class _ForModels:
             raise NotConnected(str(self._member.error or "Still connecting to the hub. Try again."))
         return self._member.peers()
 
+    def profiles(self) -> list[Profile]:
+        return self._member.hub.profiles(self._member.project)
+
     def tell(
-        self, to: str | None, text: str, files: Sequence[File], reply_to: str | None, message_id: str | None
+        self,
+        to: str | None,
+        text: str,
+        files: Sequence[File],
+        reply_to: str | None,
+        message_id: str | None,
+        skill: str = "",
     ) -> tuple[str, list[str]]:
-        send = functools.partial(self._member.send, to, queue=True) if to else self._member.broadcast
+        send = (
+            functools.partial(self._member.send, to, queue=True, skill=skill)
+            if to
+            else self._member.broadcast
+        )
         sent = send(text, files=files, reply_to=reply_to, message_id=message_id)
         return sent.ref, sent.recipients
 

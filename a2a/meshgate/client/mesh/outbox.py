@@ -257,7 +257,9 @@ class MemberOutbox:
         peers_are_due = time.monotonic() < self._grace_ends
         if not sent:
             log.info("The hub reported %s: %s", quoted(frame.code), quoted(frame.message, 300))
-        elif isinstance(error, Unavailable) or (isinstance(error, RecipientNotPresent) and peers_are_due):
+        elif isinstance(error, Unavailable | errors.RateLimited) or (
+            isinstance(error, RecipientNotPresent) and peers_are_due
+        ):
             self._park(sent, error)
         else:
             self._refuse(sent, error)

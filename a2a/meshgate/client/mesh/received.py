@@ -74,6 +74,11 @@ class Received(msgspec.Struct, gc=False):
         return self.wire.auto
 
     @property
+    def skill(self) -> str:
+        """The skill that its sender named, if any."""
+        return self.wire.skill
+
+    @property
     def state(self) -> str:
         """Of the task that an automatic reply reports, such as `TASK_STATE_COMPLETED`; else empty."""
         return self.wire.state
@@ -99,11 +104,13 @@ class Received(msgspec.Struct, gc=False):
             "project": self.project,
             "at": iso(self.wire.created_at * 1000),
             "replyTo": self.reply_to,
+            "skill": self.skill,
             "auto": self.auto,
             "state": states.plain(self.state),
             "text": self.text,
             "attachments": [
-                {"name": file.name, "size": sent.payload.uncompressed_bytes, "path": str(file.path)}
+                {"name": file.name, "size": sent.payload.uncompressed_bytes}
+                | ({"path": str(file.path)} if file.path else {})
                 for file, sent in zip(self.files, self.wire.attachments, strict=True)
             ],
         }

@@ -1,18 +1,19 @@
 """Talks to the outbounds: reads their cards, and calls them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gevent
 from gevent.lock import Semaphore
 from msgspec.structs import replace
 
 from meshgate.client.a2a.result import Result
-from meshgate.client.a2a.stream import Outcome
-from meshgate.errors import NotFound, RemoteError, TaskFailed, Unavailable
-from meshgate.gateway.catalog import credentials, outbounds
+from meshgate.client.a2a.stream import ResultBuilder
+from meshgate.client.http.urls import origin_of, shown
+from meshgate.errors import NotFound, RemoteError, RemoteTimeout, SetupError, TaskFailed, Unavailable
+from meshgate.gateway.catalog import outbound_secrets, outbounds
 from meshgate.gateway.stats import Stats
 from meshgate.settings import Settings
 from meshgate.storage.cluster.hubs import Cluster
@@ -30,43 +31,92 @@ NO_OUTPUT = "(remote agent returned no output)"
 CARD_SECONDS = 15.0
 CANCEL_SECONDS = 15.0
 CANCELS_AT_ONCE = 16
+TOUCH_US = 60_000_000  # how often a context in use is marked as such, so that pruning leaves it
 RETRY_SECONDS = 30.0  # a remote that has failed is tried again sooner than the refresh
 # How a remote may refuse a context that it no longer knows. The next call then begins another.
 _FORGOTTEN = ("invalid_params", "invalid_request", "task_not_found", "not_found")
+# Failures of a call that show the outbound, and not that one message, to be at fault.
+_UNREACHED = ("dns", "refused", "unreachable", "tls", "disconnected")
+_BAD_CARD = ("not_a_card", "no_interface", "signature")
+_BROKEN = (
+    *_UNREACHED,
+    *_BAD_CARD,
+    "auth",
+    "token",
+    "unauthorized",
+    "forbidden",
+    "not_found",
+    "redirect",
+    "unavailable",
+)
+
+
+class RemoteSetup(NamedTuple):
+    """All that an outbound's client is made from."""
+
+    card_url: str
+    token: str | None
+    headers: dict[str, str]
+    oauth: dict[str, str]  # with `client_secret`
+    endpoint: str
+    extensions: list[str]
+    card_keys: str
+
+    def client(self, timeout: float) -> "RemoteAgent":
+        from meshgate.client.a2a.remote import RemoteAgent  # a hub with no outbounds never loads requests
+
+        try:
+            return RemoteAgent(
+                self.card_url,
+                self.token,
+                timeout,
+                headers=self.headers,
+                auth=_oauth_client(self.oauth) if self.oauth else None,
+                extensions=self.extensions or None,
+                verify_card=self.card_keys or None,
+                endpoint=self.endpoint,
+            )
+        except SetupError as error:
+            raise RemoteError(str(error), "auth") from None
 
 
 class Remotes:
     def __init__(self, store: Store, cluster: Cluster, stats: Stats, settings: Settings) -> None:
         self._store, self._cluster, self._stats, self._settings = store, cluster, stats, settings
-        self._clients: dict[str, tuple[tuple[Any, ...], RemoteAgent]] = {}
+        self._clients: dict[str, tuple[tuple[RemoteSetup, int], RemoteAgent]] = {}
         self._tried: dict[str, float] = {}
         self._cancels = Semaphore(CANCELS_AT_ONCE)
 
     def timeout(self, outbound: Outbound) -> float:
         return (outbound.timeout_ms or self._settings.default_timeout_ms) / 1000
 
-    def discover(self, url: str, token: str | None) -> tuple[a2a.AgentCard, str]:
+    def discover(self, setup: RemoteSetup) -> tuple[a2a.AgentCard, str]:
         """The card and the endpoint that would be used. Nothing is stored."""
-        with closing(_client(outbounds.check_url(url), token, CARD_SECONDS)) as remote:
-            return remote.card, remote.endpoint
+        with closing(setup.client(CARD_SECONDS)) as remote:
+            return _card_of(remote), remote.endpoint
 
     def refresh(self, outbound_id: str) -> Outbound:
         """Reads the card again. A failure is stored as `last_error`, and the last good card stays."""
         seen = outbounds.need(self._store.live, outbound_id)
         self._tried[seen.id] = time.monotonic()
-        began, news = now_us(), dict[str, Any]()
+        began, news, mended = now_us(), dict[str, Any](), set[str]()
         try:
-            setup = seen.card_url, self._token(seen)
-            remote = _client(*setup, min(self.timeout(seen), CARD_SECONDS))
-            news.update(card=remote.card, card_at=began, last_error="")
-            self._clients[seen.id] = (*setup, began), remote  # it has the card, should that go missing
+            setup = self._setup(seen)
+            remote = setup.client(min(self.timeout(seen), CARD_SECONDS))
+            news.update(card=_card_of(remote), card_at=began)
+            self._clients[seen.id] = (setup, began), remote  # it has the card, should that go missing
+            same_server = origin_of(remote.endpoint) == origin_of(remote.url)
+            mended.update(("", "auth", *_BAD_CARD), _UNREACHED if same_server else ())
         except RemoteError as error:
-            news.update(last_error=str(error).replace("\0", " "))
+            news.update(last_error=_storable(error))
 
         def write(tx: Tx) -> Outbound:
             outbound = outbounds.need(tx.live, outbound_id)
-            overtaken = outbound.card_url != seen.card_url or outbound.card_at > began
-            return outbound if overtaken else tx.put(replace(outbound, **news))
+            if _target(outbound) != _target(seen) or outbound.card_at > began:
+                return outbound
+            if outbound.call_error in mended:  # any other failed call is not answered by a good card
+                outbound = replace(outbound, last_error="", call_error="")
+            return tx.put(replace(outbound, **news, call_error=outbound.call_error if mended else ""))
 
         return self._store.write(write)
 
@@ -91,14 +141,16 @@ class Remotes:
         preset: str | None = None,
         chain: str = "",
         task: str = "",
+        traceparent: str = "",
     ) -> ToolResult:
         tools = outbounds.tools(self._store.live, preset)
         if name not in tools:
             raise NotFound(f"There is no tool {quoted(name)}.{did_you_mean(name, tools)}")
-        parts = [a2a.Part(request.prompt), *request.parts]
+        parts = request.message_parts
         tool = tools[name]
+        skill = {"skill": tool.skill} if tool.outbound.card and tool.outbound.card.skills else {}
         result = self.call(
-            tool.outbound, parts, conversation, request.task_id, {"skill": tool.skill}, chain, task
+            tool.outbound, parts, conversation, request.task_id, skill, chain, task, traceparent
         )
         kept = [part for part in result.parts if part.text is None]
         return ToolResult(_told(result), result.state, result.task_id, kept)
@@ -112,6 +164,7 @@ class Remotes:
         metadata: dict[str, Any],
         chain: str,
         task: str,
+        traceparent: str = "",
     ) -> Result:
         """Killing the greenlet that is in here cancels the remote task."""
         key = outbound.id, conversation
@@ -121,19 +174,17 @@ class Remotes:
         message = a2a.Message(new_id(), "ROLE_USER", parts, context, remote_task, metadata or None)
         try:
             with self._counted(outbound, task):
-                result = self._exchange(outbound, message)
+                result = self._exchange(outbound, message, traceparent)
         except RemoteError as error:
+            if error.cause in _BROKEN:
+                self._record(outbound, error)
             if known and context and error.cause in _FORGOTTEN:
-                self._store.write_with_retries(lambda tx: tx.delete(known))
+                self._write(lambda tx: tx.delete(known))
             raise
-        if (
-            conversation
-            and result.context_id.isprintable()
-            and result.context_id not in ("", known and known.context_id)
-        ):
-            self._store.write_with_retries(
-                lambda tx: tx.put(RemoteContext(*key, result.context_id, tx.now()))
-            )
+        self._record(outbound, None)
+        is_stored = known and known.context_id == result.context_id and now_us() - known.updated < TOUCH_US
+        if conversation and result.context_id and result.context_id.isprintable() and not is_stored:
+            self._write(lambda tx: tx.put(RemoteContext(*key, result.context_id, tx.now())))
         return result
 
     def cancel(self, outbound: Outbound, remote_task: str, task: str) -> None:
@@ -141,9 +192,29 @@ class Remotes:
         with self._cancels, suppress(RemoteError), self._counted(outbound, task):
             self._remote(outbound).cancel(remote_task, timeout=CANCEL_SECONDS)
 
-    def _exchange(self, outbound: Outbound, message: a2a.Message) -> Result:
-        with closing(self._remote(outbound).events(message, timeout=self.timeout(outbound))) as events:
-            return Outcome(events).result()
+    def _exchange(self, outbound: Outbound, message: a2a.Message, traceparent: str) -> Result:
+        events = self._remote(outbound).events(
+            message, timeout=self.timeout(outbound), traceparent=traceparent
+        )
+        with closing(events):
+            return ResultBuilder(events).result()
+
+    def _record(self, called: Outbound, error: RemoteError | None) -> None:
+        """The outbound's state follows its last call. Only a change is written."""
+        cause = error.cause if error else ""
+
+        def write(tx: Tx) -> None:
+            if (outbound := tx.get(Outbound, called.id)) and _target(outbound) == _target(called):
+                tx.put(replace(outbound, call_error=cause, last_error=_storable(error) if error else ""))
+
+        if (now := self._store.live.get(Outbound, called.id)) and now.call_error != cause:
+            with suppress(Unavailable):
+                self._store.write(write)
+
+    def _write(self, change: Callable[[Tx], object]) -> None:
+        """The remote has run the call, so a hub that is stopping must not ask for it again."""
+        with suppress(Unavailable):
+            self._store.write_with_retries(change)
 
     @contextmanager
     def _counted(self, outbound: Outbound, task: str) -> Iterator[None]:
@@ -157,29 +228,49 @@ class Remotes:
             self._stats.outbound_call(outbound.id, task, int((time.monotonic() - began) * 1e6), fault)
 
     def _remote(self, outbound: Outbound) -> "RemoteAgent":
-        setup = outbound.card_url, self._token(outbound)
+        key = self._setup(outbound), outbound.card_at
         cached = self._clients.get(outbound.id)
-        if cached is None or cached[0] != (*setup, outbound.card_at):
-            remote = _client(*setup, self.timeout(outbound))
-            cached = self._clients[outbound.id] = (*setup, outbound.card_at), remote
+        if cached is None or cached[0] != key:
+            cached = self._clients[outbound.id] = key, key[0].client(self.timeout(outbound))
         return cached[1]
 
-    def _token(self, outbound: Outbound) -> str | None:
-        name = credentials.name_in_force(outbound)
-        token = credentials.presented(self._store.live, name) if name else None
-        if name and not token:
-            raise RemoteError(f"The token {name} is not set. Set it, or give the outbound a token.", "auth")
-        return token
+    def _setup(self, outbound: Outbound) -> RemoteSetup:
+        live = self._store.live
+        return RemoteSetup(
+            outbound.card_url,
+            outbound_secrets.token(live, outbound),
+            outbound_secrets.headers(live, outbound),
+            outbound.oauth
+            and outbound.oauth | {"client_secret": outbound_secrets.client_secret(live, outbound)},
+            *(outbound.endpoint, outbound.extensions, outbound.card_keys),
+        )
 
     def _refresh_quietly(self, outbound_id: str) -> None:
         with suppress(NotFound, Unavailable):
             self.refresh(outbound_id)
 
 
-def _client(url: str, token: str | None, timeout: float) -> "RemoteAgent":
-    from meshgate.client.a2a.remote import RemoteAgent  # a hub with no outbounds never loads requests
+def _oauth_client(fields: dict[str, str]) -> object:
+    from meshgate.client.http.oauth import ClientCredentials
 
-    return RemoteAgent(url, token=token, timeout=timeout)
+    return ClientCredentials(**fields)
+
+
+def _card_of(remote: "RemoteAgent") -> a2a.AgentCard:
+    try:
+        return remote.card
+    except RemoteTimeout:
+        text = f"{shown(remote.url)} did not give its card before the timeout of {remote.timeout:g} s."
+        raise RemoteTimeout(f"{text} Check that it is running.", "timeout") from None
+
+
+def _target(outbound: Outbound) -> tuple[str, ...]:
+    """If this has changed, what a request found out is about another remote."""
+    return outbound.card_url, outbound.endpoint, outbound.card_keys
+
+
+def _storable(error: RemoteError) -> str:
+    return str(error).replace("\0", " ")
 
 
 def _told(result: Result) -> str:

@@ -40,8 +40,7 @@ class Exchange:
         tx.notify(notices.Joined(presence))
         if passing:
             return []
-        member = mailboxes.remember(tx, presence.project, presence.name, presence.mailbox)
-        waiting = mailboxes.waiting(tx, member) if presence.mailbox else []
+        waiting = mailboxes.collect(tx, presence)
         for mail in waiting if presence.kind else ():
             tx.later(self._hand_over, presence, mail.sequence, 0, Cause(mail.cause))
         return waiting

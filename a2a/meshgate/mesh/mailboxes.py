@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, RecipientNotPresent
-from meshgate.storage.rows import Mail, Member
+from meshgate.storage.rows import Mail, Member, Presence
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import did_you_mean
 
@@ -37,8 +37,17 @@ def need(tx: Tx, project: str, name: str, size: int) -> Member:
     return member
 
 
-def waiting(tx: Tx, member: Member) -> list[Mail]:
-    return tx.find(Mail, project=member.project, name=member.name, order="sequence") if member.waiting else []
+def collect(tx: Tx, me: Presence) -> list[Mail]:
+    """Notes a join, and returns the mail to offer.
+
+    A client without the feature `mailbox` gets it as ordinary messages, unless the name's last client had
+    the feature, and so may come back for it.
+    """
+    before = tx.get(Member, (me.project, me.name))
+    remember(tx, me.project, me.name, me.mailbox)
+    if before and before.waiting and (me.mailbox or not before.mailbox):
+        return tx.find(Mail, project=me.project, name=me.name, order="sequence")
+    return []
 
 
 def add(tx: Tx, mail: Mail) -> None:

@@ -55,6 +55,11 @@ def size(payload: Payload, attachments: Sequence[Attachment]) -> int:
     return total
 
 
+def well_formed(text: str) -> str:
+    """Joins the two halves of each surrogate pair, and puts U+FFFD for a lone one."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def safe_name(name: str) -> str:
     """The nearest thing to `name` that can name an attachment, or a file inside a folder."""
     base = _UNSAFE_IN_NAME.sub("_", re.split(r"[/\\]", name)[-1])

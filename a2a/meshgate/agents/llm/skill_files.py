@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from meshgate.errors import SetupError
+from meshgate.wire.content import well_formed
 from meshgate.wire.presets import Skill
 from meshgate.wire.text import printable, quoted
 
@@ -122,7 +123,7 @@ def _texts(source: str, separator: str) -> list[str]:
 
 def _clean(text: str) -> str:
     """PyYAML leaves an emoji that is written as two `\\u` escapes in halves."""
-    return printable(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")).strip()
+    return printable(well_formed(text)).strip()
 
 
 def _first_line(instructions: str) -> str:

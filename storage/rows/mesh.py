@@ -31,6 +31,7 @@ class Presence(Row, frozen=True):
     mailbox: bool = False
     kind: str = ""  # with no socket: which part of the hub answers for it
     holder: str = ""  # and on whose behalf
+    credential: str = ""  # with which it joined, as `Principal.credential` gives it
 
 
 @table("member", "project name")
@@ -54,6 +55,7 @@ class Message(Row, frozen=True):
     state: str
     text: str  # in lower case, for searching
     body: Raw  # as protocol 3 has it
+    credential: str = ""  # its sender's; empty for an agent's own
 
 
 @table("message_id", "id")

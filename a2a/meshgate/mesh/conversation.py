@@ -23,10 +23,13 @@ _FATAL_TO_HELLO = ("claim_rejected", "protocol_mismatch")
 
 
 class Conversation:
-    __slots__ = ("_link", "_may_join", "_me", "_mesh", "_outlet", "_window")
+    __slots__ = ("_credential", "_link", "_may_join", "_me", "_mesh", "_outlet", "_window")
 
-    def __init__(self, service: Mesh, socket: link.Link, may_join: Callable[[str], bool]) -> None:
+    def __init__(
+        self, service: Mesh, socket: link.Link, may_join: Callable[[str], bool], credential: str = ""
+    ) -> None:
         self._mesh, self._link, self._may_join = service, socket, may_join
+        self._credential = credential
         self._outlet = Outlet(socket)
         self._window = Window(service.store)
         self._me: Presence | None = None
@@ -110,7 +113,12 @@ class Conversation:
             )
         # Set before the write: one whose outcome is unknown must be undone too.
         self._me = Presence(
-            hello.project, hello.name, new_id(), self._mesh.cluster.id, "mailbox" in hello.features
+            hello.project,
+            hello.name,
+            new_id(),
+            self._mesh.cluster.id,
+            "mailbox" in hello.features,
+            credential=self._credential,
         )
         return self._me
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from meshgate.errors import MessageRejected, PayloadTooLarge, UnknownReply
 from meshgate.storage.rows import MessageId
 from meshgate.storage.store import Need
-from meshgate.wire import content, mesh
+from meshgate.wire import content, mesh, traceparent
 from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, quoted
 
@@ -31,6 +31,8 @@ class Draft:
 
     def __init__(self, project: str, sender: str, send: mesh.Send, cause: Cause = NO_CAUSE):
         mesh.check_name("messageId", send.message_id, MessageRejected)
+        if send.traceparent:
+            cause = cause._replace(traceparent=traceparent.checked(send.traceparent))
         direct = send.target.type == "agent"
         if direct and mesh.check_name("member name", send.target.name, MessageRejected) == sender:
             raise MessageRejected("A member cannot send to itself. Name another member, or broadcast.")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from meshgate.errors import MessageIdConflict, NameInUse, Refused
-from meshgate.mesh import mailboxes, projects
+from meshgate.mesh import mailboxes, projects, tied_names
 from meshgate.mesh.draft import Cause, Draft
 from meshgate.mesh.outcomes import Answerer, OutcomeLog
 from meshgate.mesh.run import MessageRun
@@ -35,7 +35,7 @@ class Exchange:
 
     def join(self, tx: Tx, presence: Presence, *, passing: bool = False) -> list[Mail]:
         """Returns the mail that waits for it. A `passing` name is not remembered, and gets none."""
-        self.check_free(tx, presence.project, presence.name)
+        self.check_free(tx, presence.project, presence.name, presence.credential)
         tx.put(presence)
         tx.notify(notices.Joined(presence))
         if passing:
@@ -52,8 +52,9 @@ class Exchange:
                 listener(tx, name)
         return deleted
 
-    def check_free(self, tx: Tx, project: str, name: str) -> None:
+    def check_free(self, tx: Tx, project: str, name: str, credential: str = "") -> None:
         projects.need(tx.live, project)
+        tied_names.check(tx.live, name, credential)
         if tx.get(Presence, (project, name)):
             raise NameInUse(f"{name!r} is present in the project {project!r} already. Choose another name.")
 

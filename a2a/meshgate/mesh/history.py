@@ -69,6 +69,14 @@ def serialised(message: Message, with_auto: bool) -> bytes:
     )
 
 
+def as_listed(message: Message, with_auto: bool) -> bytes:
+    """The same for history, where those who ask for our fields also learn its sender's credential."""
+    body = serialised(message, with_auto)
+    if with_auto and message.credential:
+        return b'%b,"credential":%b}' % (body[:-1], encode(message.credential))
+    return body
+
+
 def outcomes(store: Store, ref: str) -> mesh.Outcomes:
     project, sequence = mesh.parse_ref(ref)
     if found := outcomes_between(store, project, sequence, sequence):

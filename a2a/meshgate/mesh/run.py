@@ -39,6 +39,7 @@ class MessageRun:
         ours, theirs = self.opening.send, draft.send
         return (
             theirs.target == ours.target
+            and theirs.traceparent == ours.traceparent
             and not (ours.queue or ours.auto or theirs.queue or theirs.auto)
             and len(self.ids) < MAX_MESSAGES
         )
@@ -62,7 +63,15 @@ class MessageRun:
         )
         stored = msgspec.Raw(encode(body))
         message = Message(
-            project, sequence, self.sender.name, draft.size, send.auto, send.state, draft.search, stored
+            project,
+            sequence,
+            self.sender.name,
+            draft.size,
+            send.auto,
+            send.state,
+            draft.search,
+            stored,
+            self.sender.credential,
         )
         self._tx.put(MessageId(send.message_id, project, sequence, self.first, draft.digest))
         self.ids.append(send.message_id)

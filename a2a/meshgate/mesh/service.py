@@ -21,17 +21,19 @@ class Mesh:
         self.exchange = Exchange(settings.mailbox_ttl_ms)
         self.switchboard = Switchboard(store)
 
-    def post(self, post: mesh.Post) -> mesh.Posted:
+    def post(self, post: mesh.Post, credential: str = "", traceparent: str = "") -> mesh.Posted:
         """Sends for someone who has no socket."""
         mesh.check_name("member name", post.sender, MessageRejected)
         send = compose(post.to, post.text, [], post.reply_to)
         send.attachments, send.queue, send.skill = post.attachments, post.queue, post.skill
         send.message_id = send.message_id if post.message_id is None else post.message_id
+        send.traceparent = traceparent
         draft = Draft(post.project, post.sender, send)
 
         def write(tx: Tx) -> mesh.Posted:
-            self.exchange.check_free(tx, post.project, post.sender)
-            posted = self.post_as(tx, Presence(post.project, post.sender, new_id()), draft)
+            self.exchange.check_free(tx, post.project, post.sender, credential)
+            sender = Presence(post.project, post.sender, new_id(), credential=credential)
+            posted = self.post_as(tx, sender, draft)
             mailboxes.remember(tx, post.project, post.sender)
             return posted
 

@@ -51,7 +51,7 @@ def messages() -> Response:
         text=query.get("q"),
     )
     with_auto = "auto" in query.get("features", "").split(",")
-    return json({"messages": [msgspec.Raw(history.serialised(message, with_auto)) for message in page]})
+    return json({"messages": [msgspec.Raw(history.as_listed(message, with_auto)) for message in page]})
 
 
 @blueprint.get("/v1/peers")
@@ -71,7 +71,7 @@ def send() -> Response:
     access().mesh(caller(), None)
     post = body(mesh.Post, mesh.MAX_FRAME_BYTES)
     access().mesh(caller(), post.project)
-    return json(core().mesh.post(post))
+    return json(core().mesh.post(post, caller().credential, request.headers.get("traceparent", "")))
 
 
 @blueprint.post("/api/projects.create")

@@ -88,6 +88,7 @@ class Message(Shape):
     auto: bool = False  # feature `auto`: an automatic reply
     state: str = ""  # feature `auto`: the state of the task that it reports
     skill: str = ""  # ours: the skill of the agent that is to take it
+    credential: str = ""  # ours, in history: `token:<name>`, `admin` or `address:<address>`
 
 
 class Project(Shape):
@@ -123,6 +124,7 @@ class Send(Frame, tag="message"):
     auto: bool = False
     state: str = ""
     skill: str = ""
+    traceparent: str = ""  # ours: the trace of the task that it may become
 
 
 class Delivered(Frame, tag="delivered"):

@@ -15,7 +15,7 @@ class Joined(Notice):
 
 
 class Left(Notice):
-    presence: Presence
+    presences: list[Presence]  # of one project
     reason: str
 
 
@@ -31,7 +31,7 @@ class Posted(Notice):
 class Reported(Notice):
     watcher: str  # a presence id
     ids: list[str]
-    to: str
+    to: list[str]  # each message has this outcome for each of these recipients
     status: Status
     error: str | None = None
 

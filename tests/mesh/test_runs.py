@@ -95,7 +95,8 @@ class Trial:
         for notice in self.heard:
             for key in getattr(notice, "ids", ()):
                 if isinstance(notice, notices.Reported):
-                    told[key, notice.to].append((notice.watcher, notice.status, notice.error))
+                    for name in notice.to:
+                        told[key, name].append((notice.watcher, notice.status, notice.error))
                 else:
                     offered[key] += notice.to
         assert told == self.expected

@@ -71,7 +71,7 @@ class Batch:
 
     def _reply(self, replies: list[bytes]) -> None:
         self._outlet.frames += replies
-        self._mesh.switchboard.touched.add(self._outlet)
+        self._mesh.switchboard.touched[self._outlet] = None
 
     def _finished(self, error: Exception | None) -> None:
         if error is None:

@@ -20,6 +20,7 @@ from meshgate.wire.text import new_id, quoted
 from meshgate.ws import link
 
 _FATAL_TO_HELLO = ("claim_rejected", "protocol_mismatch")
+_JOIN_WEIGHT = 10  # a join costs as much as its project is large, so fewer of them share a commit
 
 
 class Conversation:
@@ -51,7 +52,8 @@ class Conversation:
             if me := self._me:
                 self._mesh.switchboard.unplug(me)
                 with suppress(Unavailable):
-                    self._mesh.store.write_with_retries(lambda tx: self._mesh.exchange.leave(tx, me, reason))
+                    leave = self._mesh.exchange.leave_with_others
+                    self._mesh.store.write_with_retries(lambda tx: leave(tx, me, reason))
 
     def _take(self, received: list[str | bytes]) -> None:
         batch = None
@@ -93,7 +95,9 @@ class Conversation:
             self._refuse(frames.error(InvalidFrame("The first frame must be hello."), request_id))
         elif not self._link.closed:
             try:
-                self._mesh.store.write(partial(self._claim, hello, self._presence(hello)))
+                self._mesh.store.write(
+                    partial(self._claim, hello, self._presence(hello)), weight=_JOIN_WEIGHT
+                )
             except Refused as refusal:
                 code = link.TRY_LATER if isinstance(refusal, Unavailable) else link.POLICY
                 self._link.send(encode(frames.error(refusal)))

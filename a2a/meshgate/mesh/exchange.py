@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ class Exchange:
         self.outcomes = OutcomeLog(self.answerers)
         self.on_leave: list[Callable[[Tx, Presence], None]] = []
         self.on_delete: list[Callable[[Tx, str], None]] = []  # of a project
+        self._leaving: WeakKeyDictionary[Tx, dict[Presence, mesh.LeaveReason]] = WeakKeyDictionary()
         self._mailbox_ttl = mailbox_ttl_ms * 1000
 
     def join(self, tx: Tx, presence: Presence, *, passing: bool = False) -> list[Mail]:
@@ -55,19 +57,21 @@ class Exchange:
     def check_free(self, tx: Tx, project: str, name: str, credential: str = "") -> None:
         projects.need(tx.live, project)
         tied_names.check(tx.live, name, credential)
-        if tx.get(Presence, (project, name)):
+        if (holder := tx.get(Presence, (project, name))) and holder in self._leaving.get(tx, ()):
+            self._remove_leaving(tx)
+        elif holder:
             raise NameInUse(f"{name!r} is present in the project {project!r} already. Choose another name.")
 
     def leave(self, tx: Tx, presence: Presence, reason: mesh.LeaveReason = "connection_closed") -> None:
-        if tx.get(Presence, (presence.project, presence.name)) == presence:
-            self._remove(tx, presence.project, [presence], reason)
+        self._remove_all(tx, {presence: reason})
+
+    def leave_with_others(self, tx: Tx, presence: Presence, reason: mesh.LeaveReason) -> None:
+        """Removes it at the end of the commit. When many sockets close at once, that is far less work."""
+        self._leaving.setdefault(tx, {})[presence] = reason
+        tx.later(self._remove_leaving)
 
     def clear_hub(self, tx: Tx, hub: str, reason: mesh.LeaveReason) -> None:
-        by_project = defaultdict(list)
-        for presence in tx.live.group(Presence, "hub", hub):
-            by_project[presence.project].append(presence)
-        for project, leaving in by_project.items():
-            self._remove(tx, project, leaving, reason, hub_lost=True)
+        self._remove_all(tx, dict.fromkeys(tx.live.group(Presence, "hub", hub), reason), hub_lost=True)
 
     def post(self, tx: Tx, sender: Presence, draft: Draft) -> Accepted:
         [result] = self.post_all(tx, sender, [draft])
@@ -120,14 +124,25 @@ class Exchange:
         if not run.present:
             self.outcomes.tell(tx, delivery, 0, run.sender.id)
 
+    def _remove_leaving(self, tx: Tx) -> None:
+        self._remove_all(tx, self._leaving.pop(tx, {}))
+
+    def _remove_all(self, tx: Tx, reasons: dict[Presence, mesh.LeaveReason], hub_lost: bool = False) -> None:
+        groups = defaultdict(list)
+        for presence, reason in reasons.items():
+            if tx.get(Presence, (presence.project, presence.name)) == presence:
+                groups[presence.project, reason].append(presence)
+        for (project, reason), leaving in groups.items():
+            self._remove(tx, project, leaving, reason, hub_lost)
+
     def _remove(
-        self, tx: Tx, project: str, leaving: list[Presence], reason: mesh.LeaveReason, hub_lost: bool = False
+        self, tx: Tx, project: str, leaving: list[Presence], reason: mesh.LeaveReason, hub_lost: bool
     ) -> None:
         for presence in leaving:
             tx.delete(presence)
         self.outcomes.give_up_on(tx, project, {presence.name for presence in leaving}, hub_lost)
+        tx.notify(notices.Left(leaving, reason))
         for presence in leaving:
-            tx.notify(notices.Left(presence, reason))
             for listener in self.on_leave:
                 listener(tx, presence)
 

@@ -68,9 +68,10 @@ class Outlet:
         else:
             self.link.abort(link.POLICY, "too slow: catch up from history")
 
-    def flush(self) -> None:
-        self.link.send(*self.frames)
-        self.frames.clear()
+    def flush(self, limit: int | None = None) -> None:
+        """Sends the frames that wait, or the first `limit` of them."""
+        self.link.send(*self.frames[:limit])
+        del self.frames[:limit]
 
     def answered(self, message_id: str) -> Offered | None:
         """None if no answer to it is awaited."""

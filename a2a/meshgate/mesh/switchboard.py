@@ -1,5 +1,10 @@
 """The members whose sockets are on this hub, and the commits' notices turned into their frames."""
 
+import time
+from collections import OrderedDict
+
+import gevent
+
 from meshgate.mesh.outlet import Outlet, Parcel
 from meshgate.mesh.run import peer
 from meshgate.storage import notices
@@ -8,10 +13,15 @@ from meshgate.storage.store import Store
 from meshgate.wire import mesh
 from meshgate.wire.json import encode
 
+FLUSH_SECONDS = 0.02  # what is left after this follows in the background
+FLUSH_FRAMES = 2000  # to one socket at a time
+
 
 class Switchboard:
     def __init__(self, store: Store) -> None:
-        self.touched: set[Outlet] = set()  # flushed after each commit, so a batch is one write each
+        # Those with frames to send. They are flushed after each commit, so a batch is one write each.
+        self.touched: OrderedDict[Outlet, None] = OrderedDict()
+        self._flushing_later = False
         self._outlets: dict[str, Outlet] = {}
         self._projects: dict[str, dict[str, Outlet]] = {}
         store.listen(notices.Posted, self._posted)
@@ -37,28 +47,43 @@ class Switchboard:
                 if outlet.auto not in parcels:  # mail has one recipient, so only `auto` varies
                     parcels[outlet.auto] = outlet.parcel(notice.ids, notice.messages, notice.mail)
                 outlet.deliver(parcels[outlet.auto])
-                self.touched.add(outlet)
+                self.touched[outlet] = None
 
     def _outcome(self, notice: notices.Reported) -> None:
         outlet = self._outlets.get(notice.watcher)
-        to, status, error = notice.to, notice.status, notice.error
+        status, error = notice.status, notice.error
         if outlet and (outlet.mailbox or status not in ("queued", "expired")):
-            outlet.frames += [encode(mesh.Delivery(one, to, status, error)) for one in notice.ids]
-            self.touched.add(outlet)
+            outlet.frames += [
+                encode(mesh.Delivery(one, to, status, error)) for to in notice.to for one in notice.ids
+            ]
+            self.touched[outlet] = None
 
     def _joined(self, notice: notices.Joined) -> None:
-        self._tell_others(notice.presence, mesh.PresenceJoined(peer(notice.presence)))
+        self._tell_others(notice.presence, [encode(mesh.PresenceJoined(peer(notice.presence)))])
 
     def _left(self, notice: notices.Left) -> None:
-        self._tell_others(notice.presence, mesh.PresenceLeft(peer(notice.presence), notice.reason))
+        frames = [encode(mesh.PresenceLeft(peer(one), notice.reason)) for one in notice.presences]
+        self._tell_others(notice.presences[0], frames)
 
-    def _tell_others(self, presence: Presence, frame: mesh.Frame) -> None:
-        data = encode(frame)
+    def _tell_others(self, presence: Presence, frames: list[bytes]) -> None:
         for presence_id, outlet in self._projects.get(presence.project, {}).items():
             if presence_id != presence.id:
-                outlet.frames.append(data)
-                self.touched.add(outlet)
+                outlet.frames += frames
+                self.touched[outlet] = None
 
     def _flush(self) -> None:
+        deadline = time.monotonic() + FLUSH_SECONDS
         while self.touched:
-            self.touched.pop().flush()
+            outlet, _ = self.touched.popitem(last=False)
+            outlet.flush(FLUSH_FRAMES)
+            if outlet.frames:
+                self.touched[outlet] = None
+            if time.monotonic() >= deadline:
+                break
+        if self.touched and not self._flushing_later:
+            self._flushing_later = True
+            gevent.spawn_later(0.001, self._flush_later)
+
+    def _flush_later(self) -> None:
+        self._flushing_later = False
+        self._flush()

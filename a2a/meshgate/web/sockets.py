@@ -32,11 +32,12 @@ class OpenSockets:
 
     def __init__(self, rules: Access) -> None:
         self._rules = rules
-        self._by_token: dict[str, tuple[Principal, set[link.Link]]] = {}
+        self._by_token: dict[object, tuple[Principal, set[link.Link]]] = {}  # with its grants
 
     @contextmanager
     def holding(self, socket: link.Link, who: Principal) -> Iterator[None]:
-        _, sockets = self._by_token.setdefault(who.digest, (who, set()))
+        key = who.digest, tuple(who.projects), tuple(who.scopes)
+        _, sockets = self._by_token.setdefault(key, (who, set()))
         sockets.add(socket)
         try:
             with socket:
@@ -47,12 +48,12 @@ class OpenSockets:
         finally:
             sockets.remove(socket)
             if not sockets:
-                del self._by_token[who.digest]
+                del self._by_token[key]
 
     def close_revoked(self) -> None:
         for who, sockets in self._by_token.values():
             for socket in () if self._rules.still_valid(who) else sockets:
-                socket.abort(link.POLICY, "the token was revoked")
+                socket.abort(link.POLICY, "the token was revoked, has expired or has lost a grant")
 
     def close(self) -> None:
         for _, sockets in self._by_token.values():
@@ -80,7 +81,9 @@ def member(websocket: Server) -> None:
     who, rules = caller(), access()
     socket = link.Link(websocket, max_frame=mesh.MAX_FRAME_BYTES, wait=_wait)
     with current_app.extensions["sockets"].holding(socket, who):
-        Conversation(core().mesh, socket, lambda project: rules.may_use_project(who, project)).run()
+        Conversation(
+            core().mesh, socket, lambda project: rules.may_use_project(who, project), who.credential
+        ).run()
 
 
 @sock.route("/v1/worker", bp=blueprint)  # type: ignore[untyped-decorator]

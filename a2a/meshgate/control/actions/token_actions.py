@@ -78,6 +78,10 @@ class Grant(Action):
                 )
 
 
+def new_secret() -> str:
+    return f"mg_{secrets.token_urlsafe(32)}"
+
+
 @contextmanager
 def _about(field: str) -> Iterator[None]:
     """Says which field a refusal is about."""
@@ -92,7 +96,7 @@ class CreateToken(Grant):
     expires_in_ms: Annotated[int, Meta(gt=0, le=_CENTURY_MS)] | None = None
 
     def run(self, context: Context) -> Answer:
-        secret = f"mg_{secrets.token_urlsafe(32)}"
+        secret = new_secret()
 
         def write(tx: Tx) -> int:
             self.check(tx.live)

@@ -2,7 +2,9 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from datetime import UTC, datetime
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +18,7 @@ from meshgate.wire.text import iso, now_us
 
 OUTCOMES = ("completed", "failed", "canceled", "interrupted")
 KEPT_ACTIONS = 50  # of the audit's entries, those that traffic cannot push out
+MAX_ACTIVE_IDS = 100  # that are listed for one caller
 MAX_AUDIT_ENTRIES = 10_000  # in one answer
 
 _AT = attrgetter("at")
@@ -104,25 +107,45 @@ class Traffic:
         for report in self._reports:
             for row in report["callers"]:
                 seen[row["id"]].append(row)
-        active: defaultdict[str, list[str]] = defaultdict(list)
-        for task in self._core.store.live.all(Task):
-            if task.origin == "a2a":
-                active[task.sender].append(task.id)
-        found = [self._caller(rows, active[name]) for name, rows in seen.items()]
+        live, (active, counts) = self._core.store.live, self._active()
+        streaming = {task.sender for one in self.streamed if (task := live.get(Task, one))}
+        found = [
+            _caller(rows)
+            | {"activeTaskIds": active[name], "activeCount": counts[name], "streaming": name in streaming}
+            for name, rows in seen.items()
+        ]
         return sorted(found, key=lambda caller: caller["lastSeen"], reverse=True)
 
-    def _caller(self, rows: list[dict[str, Any]], active: list[str]) -> View:
-        last = max(rows, key=lambda row: row["last_seen"])
-        return {
-            "id": last["id"],
-            "label": last["id"],
-            "source": last["source"],
-            "firstSeen": iso(min(row["first_seen"] for row in rows)),
-            "lastSeen": iso(last["last_seen"]),
-            "taskCount": sum(row["tasks"] for row in rows),
-            "activeTaskIds": active,
-            "streaming": not self.streamed.isdisjoint(active),
-        }
+    def _active(self) -> tuple[defaultdict[str, list[str]], Counter[str]]:
+        """By caller: some of its active tasks, and how many it has. It does not go through a long queue."""
+        live, counts = self._core.store.live, Counter[str]()
+        ids: defaultdict[str, list[str]] = defaultdict(list)
+
+        def add(sender: str, task_ids: Collection[str]) -> None:
+            counts[sender] += len(task_ids)
+            ids[sender] += islice(task_ids, MAX_ACTIVE_IDS - len(ids[sender]))
+
+        for slot in live.groups(Task, "slot"):
+            for task in live.group(Task, "slot", slot):
+                if task.origin == "a2a":
+                    add(task.sender, [task.id])
+        queues = self._core.gateway.lifecycle.queues
+        for load in queues.loads.values():
+            if (first := queues.oldest(load)) and first.origin == "a2a":
+                add(first.sender, load.waiting)
+        return ids, counts
+
+
+def _caller(rows: list[dict[str, Any]]) -> View:
+    last = max(rows, key=lambda row: row["last_seen"])
+    return {
+        "id": last["id"],
+        "label": last["id"],
+        "source": last["source"],
+        "firstSeen": iso(min(row["first_seen"] for row in rows)),
+        "lastSeen": iso(last["last_seen"]),
+        "taskCount": sum(row["tasks"] for row in rows),
+    }
 
 
 def _requests(counts: Counter[str]) -> View:

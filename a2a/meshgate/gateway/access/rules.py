@@ -35,18 +35,10 @@ _ONLY_ANSWERS = "This token can only answer questions"
 class Access:
     """Finds who a credential belongs to, and decides what a caller may use."""
 
-    def __init__(
-        self,
-        live: Memory,
-        admin_token: str,
-        settings: Settings | None = None,
-        bus: Bus | None = None,
-        stats: Stats | None = None,
-    ) -> None:
-        self.live, self.settings = live, settings or Settings()
-        setup.check(self.settings)
-        self._stats = stats or Stats()
-        self.rates = Rates(bus or Bus(), self.settings.requests_per_minute)
+    def __init__(self, live: Memory, admin_token: str, settings: Settings, bus: Bus, stats: Stats) -> None:
+        setup.check(settings)
+        self.live, self.settings, self._stats = live, settings, stats
+        self.rates = Rates(bus, settings.requests_per_minute)
         self._admin_digest = credentials.digest(admin_token)
         self._issuer_digest = credentials.digest(self.settings.oidc_issuer)[:16]
         self._issuer: Issuer | None = None
@@ -71,7 +63,10 @@ class Access:
         )
 
     def still_valid(self, caller: Principal) -> bool:
-        return not caller.id or self._holder(caller.origin, caller.digest).id == caller.id
+        """For a caller who keeps a socket open: its token is still good, for all that it was good for."""
+        now = self._holder(caller.origin, caller.digest)
+        kept = {*now.projects} >= {*caller.projects} and {*now.scopes} >= {*caller.scopes}
+        return not caller.id or (now.id == caller.id and kept)
 
     def _holder(self, origin: Origin, digest: str) -> Principal:
         token = self.live.first(Token, "digest", digest)

@@ -1,8 +1,8 @@
-"""What anyone may ask: cards, the list of agents, and whether the hub is up."""
+"""What anyone may ask: cards, the list of agents, and the keys and the issuer that go with them."""
 
 from flask import Blueprint, Response, request
 
-from meshgate.errors import NotFound, Unavailable
+from meshgate.errors import NotFound
 from meshgate.gateway.catalog import cards, inbounds, security
 from meshgate.storage.rows import Inbound
 from meshgate.web.a2a import card_answers
@@ -10,20 +10,6 @@ from meshgate.web.access.door import RESOURCE_METADATA_PATH
 from meshgate.web.context import access, caller, core, json, origin
 
 blueprint = Blueprint("discovery", __name__)
-
-
-@blueprint.get("/healthz")
-def healthz() -> Response:
-    return json({"ok": True})
-
-
-@blueprint.get("/readyz")
-def readyz() -> Response:
-    store = core().store
-    store.write(lambda _: None)
-    if store.fault:
-        raise Unavailable("The hub's storage takes no writes just now.")
-    return json({"ok": True})
 
 
 @blueprint.get("/.well-known/agent.json")

@@ -98,3 +98,11 @@ def test_a_flood_of_frames_goes_out_in_order_between_other_work(scene, monkeypat
     scene.store.write(lambda tx: scene.exchange.clear_hub(tx, "gone", "hub_shutdown"))
     assert scene.heard() == ALL_TOLD
     assert (list(map(len, scene.writes)), len(senders)) == ([100] * 5 + [50], 6)
+
+
+def test_members_of_a_stopping_hub_hear_at_once_of_all_but_themselves(scene, monkeypatch):
+    monkeypatch.setattr(switchboard, "FLUSH_FRAMES", 1)
+    monkeypatch.setattr(switchboard, "FLUSH_SECONDS", 0)
+    scene.store.write(lambda tx: scene.exchange.clear_hub(tx, "here", "hub_shutdown"))
+    assert len(scene.writes) == 1
+    assert scene.heard() == [("disconnected", "stays")] * 10 + [("presence_left", "stays")]

@@ -63,7 +63,15 @@ class Switchboard:
 
     def _left(self, notice: notices.Left) -> None:
         frames = [encode(mesh.PresenceLeft(peer(one), notice.reason)) for one in notice.presences]
-        self._tell_others(notice.presences[0], frames)
+        first = notice.presences[0]
+        if first.id not in self._outlets:
+            self._tell_others(first, frames)
+            return
+        # Their sockets are still open here, so this hub is stopping, and nothing may be left for later.
+        for presence, frame in zip(notice.presences, frames, strict=True):
+            self._tell_others(presence, [frame])
+        while self.touched:
+            self.touched.popitem()[0].flush()
 
     def _tell_others(self, presence: Presence, frames: list[bytes]) -> None:
         for presence_id, outlet in self._projects.get(presence.project, {}).items():

@@ -1,17 +1,14 @@
 """Calls that go through the hub: remote skills as tools, and what a running turn asks for."""
 
-import socket
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, request
 
-from meshgate.errors import Canceled
-from meshgate.gateway.cancellation import run_cancellable
-from meshgate.gateway.catalog import outbounds, profiles
+from meshgate.gateway.catalog import profiles
 from meshgate.mesh import projects
 from meshgate.web.context import access, body, caller, core, json
+from meshgate.web.direct.hangups import HangupWatch
+from meshgate.web.direct.held_remote_call import HeldRemoteCall, remote_tools
 from meshgate.wire import calls, mesh
 from meshgate.wire.tools import ToolList, ToolRequest
 
@@ -21,7 +18,7 @@ blueprint = Blueprint("tools", __name__)
 @blueprint.get("/v1/tools")
 def listed() -> Response:
     access().scoped(caller(), "tools")
-    return json(ToolList([tool.spec for tool in outbounds.tools(core().store.live, _preset()).values()]))
+    return json(ToolList([tool.spec for tool in remote_tools(core().store.live, caller()).values()]))
 
 
 @blueprint.post("/v1/tools/<name>")
@@ -29,9 +26,9 @@ def call(name: str) -> Response:
     who = caller()
     access().scoped(who, "tools")
     asked = body(ToolRequest, core().settings.max_body_bytes)
-    conversation = asked.conversation and f"{who.id} {asked.conversation}"
-    work = partial(core().gateway.remotes.call_tool, name, asked, conversation, preset=_preset())
-    return json(run_cancellable(work, partial(_watch, request.environ["gunicorn.socket"])))
+    remote = HeldRemoteCall(core(), who, request.environ)
+    with HangupWatch(request.environ, remote.cancel):
+        return json(remote.run(name, asked))
 
 
 @blueprint.get("/v1/profiles")
@@ -49,16 +46,3 @@ def from_turn() -> Response:
     return json(
         core().gateway.calls.answer(body(kind, max(core().settings.max_body_bytes, mesh.MAX_FRAME_BYTES)))
     )
-
-
-def _watch(connection: socket.socket) -> None:
-    """Raises when the caller hangs up, since nobody could then learn the result."""
-    with socket.socket(fileno=socket.dup(connection.fileno())) as beneath_tls, suppress(ConnectionError):
-        if beneath_tls.recv(1, socket.MSG_PEEK):
-            return
-    raise Canceled("The caller hung up.")
-
-
-def _preset() -> str | None:
-    """An outbound that is kept for one preset is not for other programs, but for the operator."""
-    return None if caller().is_admin else ""

@@ -1,0 +1,1 @@
+"""What Chat Completions and MCP share. Like A2A, they are served ahead of Flask, for speed."""

@@ -1,0 +1,1 @@
+"""MCP over HTTP, in which each skill is a tool."""

@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions API, in which each inbound is a model."""

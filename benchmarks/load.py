@@ -112,12 +112,18 @@ def echo(url: str) -> Job:
     return job
 
 
-def hammer(jobs: Mapping[str, Job], connections: int, seconds: float, count: int = 2**62) -> Sample:
+def hammer(
+    jobs: Mapping[str, Job],
+    connections: int,
+    seconds: float,
+    count: int = 2**62,
+    kind: type[Connection] = Connection,
+) -> Sample:
     """Answers a second, with one request in flight on each connection. They are shared among the URLs."""
     latencies: list[float] = []
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
         lanes = [
-            (stack.enter_context(Connection(url)), job)
+            (stack.enter_context(kind(url)), job)
             for url, job in itertools.islice(itertools.cycle(jobs.items()), connections)
         ]
         checks = {}

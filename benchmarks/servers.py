@@ -33,7 +33,7 @@ class Server:
 
 
 def new_hub(plan: Plan, **settings: Any) -> RunningHub:
-    """Its settings are the defaults, but for the rate limit, which is off."""
+    """Its settings are the defaults."""
     return RunningHub(plan.new_folder(), PEERS / "agents.py", **settings)
 
 

@@ -1,4 +1,4 @@
-"""The agent of agents.py on the official SDK. Usage: sdk_server.py PORT memory|DATABASE_URL [cluster]"""
+"""The agent of agents.py on the official SDK. Usage: sdk_server.py PORT memory|DATABASE_URL [cluster|grpc]"""
 
 import asyncio
 import collections
@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import uvicorn
+import uvloop
 from a2a import types
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -99,4 +100,22 @@ handler = DefaultRequestHandler(Bench(), agent_card=card, **(stored or {"task_st
 app = Starlette(
     routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/rpc")], lifespan=lifespan
 )
-uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", log_level="error", access_log=False)
+
+
+async def serve_grpc() -> None:
+    import grpc
+    from a2a.server.request_handlers.grpc_handler import GrpcHandler
+    from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
+
+    server = grpc.aio.server()
+    add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    async with lifespan(app):
+        await server.start()
+        await server.wait_for_termination()
+
+
+if mode == ["grpc"]:
+    uvloop.run(serve_grpc())
+else:
+    uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", log_level="error", access_log=False)

@@ -25,6 +25,8 @@ def banner(core: Core, url: str, agents: list[str]) -> str:
     served = [one for one in core.store.live.all(Inbound) if one.enabled and one.preset in agents]
     lines = [f"meshgate {__version__} is listening on {url}, with its data in {core.home.path}", ""]
     lines += [f"  Card   {base}{one.path}{cards.CARD_PATHS[0]}" for one in served]
+    if core.settings.grpc_port:
+        lines += [f"  gRPC   {url.partition('//')[2].rpartition(':')[0]}:{core.settings.grpc_port}"]
     lines += [f"  Panel  {url}{_panel(core)}", ""]
     if served:
         lines += ["Try it:", f"  {_command()} call {served[0].id} hello --home {home}"]

@@ -23,6 +23,7 @@ from meshgate.wire.text import printable
 
 if TYPE_CHECKING:
     from meshgate.control.core import Core
+    from meshgate.server.grpc_process import GrpcProcess
     from meshgate.web.app import InboundMiddleware
 
 KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
@@ -62,9 +63,12 @@ def _start(worker: Any) -> Any:
     from meshgate.server.http import slow_peers
     from meshgate.web.app import create_app
 
+    grpc = _start_grpc(worker, chosen) if chosen.grpc_port else None
     with _Heartbeat(worker):
         core = hub.build(home, chosen)
         app, inbounds = create_app(core, partial(supervision.is_stopping, home, worker.ppid))
+        if grpc and worker.age == 1:  # a later hub process serves HTTP, and keeps trying
+            grpc.wait_until_listening()
         hub.start(core)
     if not getattr(worker, "uses_own_loop", False):
         app.wsgi_app = slow_peers.guarded(app.wsgi_app)  # type: ignore[method-assign, assignment]
@@ -73,7 +77,15 @@ def _start(worker: Any) -> Any:
     fresh = bool(chosen.agents) and supervision.start(home, worker.ppid)
     agents = supervision.loaded_agents(home, worker.ppid, worker.notify) if chosen.agents else []
     gevent.spawn(_open, core, inbounds, worker, url, agents, fresh)
-    _stop_on_signals(partial(hub.stop, core, inbounds.stop), worker)
+    if grpc:
+        gevent.spawn(_serve_grpc, grpc, core, inbounds, _address(worker)[1])
+
+    def finish_requests() -> None:
+        inbounds.stop()
+        if grpc:
+            grpc.finish()
+
+    _stop_on_signals(partial(hub.stop, core, finish_requests), worker)
     gc.freeze()
     return app
 
@@ -117,15 +129,32 @@ class _Heartbeat:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _local_url(worker: Any) -> str:
+def _address(worker: Any) -> tuple[str, int]:
     addresses = [name for listener in worker.sockets if isinstance(name := listener.getsockname(), tuple)]
     if not addresses:
         raise SetupError(
             "The hub needs a TCP address, for its workers and commands. Add --bind 127.0.0.1:43123."
         )
-    host, port = addresses[0][:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host) or str(host)
+    return addresses[0][0], addresses[0][1]
+
+
+def _local_url(worker: Any) -> str:
+    host, port = _address(worker)
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{'https' if worker.cfg.is_ssl else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _start_grpc(worker: Any, chosen: settings.Settings) -> "GrpcProcess":
+    from meshgate.server.grpc_process import GrpcProcess, listening
+
+    return GrpcProcess(listening(chosen, _address(worker)[0], worker.cfg))
+
+
+def _serve_grpc(grpc: "GrpcProcess", core: "Core", inbounds: "InboundMiddleware", http_port: int) -> None:
+    from meshgate.web.a2a.grpc_calls import GrpcCalls
+
+    inbounds.opened.wait()
+    grpc.serve(GrpcCalls(core, inbounds.endpoints, grpc.where, http_port).answers)
 
 
 def _open(

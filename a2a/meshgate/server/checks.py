@@ -2,6 +2,7 @@
 
 import os
 import time
+from importlib.util import find_spec
 from typing import Any
 
 from meshgate import locks
@@ -20,6 +21,12 @@ def gunicorn_setup(config: Any, settings: Settings) -> None:
             f"The hub needs gunicorn's gevent worker class, not {config.worker_class_str}. {HOW}"
         )
     worker_count(config.workers, settings)
+    extras(settings)
+
+
+def extras(settings: Settings) -> None:
+    if settings.grpc_port and not (find_spec("grpc") and find_spec("a2a") and find_spec("a2a.types")):
+        raise SetupError("grpc_port needs the extra `grpc`, or: pip install a2a-sdk grpcio")
 
 
 def worker_count(workers: int, settings: Settings) -> None:

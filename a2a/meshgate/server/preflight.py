@@ -8,6 +8,7 @@ import sys
 
 from meshgate import settings
 from meshgate.errors import MeshgateError
+from meshgate.gateway.access import setup
 from meshgate.home import Home
 from meshgate.server import checks
 
@@ -15,6 +16,8 @@ from meshgate.server import checks
 def check(workers: int) -> None:
     chosen = settings.load(Home())
     checks.worker_count(workers, chosen)
+    checks.extras(chosen)
+    setup.check(chosen)
     if chosen.redis_url:
         from meshgate.storage.cluster.redisbus import RedisBus
 

@@ -11,6 +11,7 @@ from meshgate.control.core import Core
 from meshgate.gateway.catalog import cards, inbounds
 from meshgate.storage.chores import repeat
 from meshgate.web.a2a.endpoints import Endpoints
+from meshgate.web.access.cors import Cors
 from meshgate.web.origins import Environ, Origins
 from meshgate.web.sockets import OpenSockets
 from meshgate.web.surfaces import create_flask
@@ -22,6 +23,8 @@ def create_app(core: Core, stopping: Callable[[], bool]) -> tuple[Flask, "Inboun
     app = create_flask(core, origins, sockets)
     app.extensions["stopping"] = stopping
     app.wsgi_app = middleware = InboundMiddleware(app.wsgi_app, core, origins, sockets)  # type: ignore[method-assign, assignment]
+    if core.settings.cors_origins:
+        app.wsgi_app = Cors(middleware, core.settings.cors_origins)  # type: ignore[method-assign, assignment]
     gevent.spawn(repeat, sockets.close_revoked, 0.25)
     return app, middleware
 
@@ -32,7 +35,7 @@ class InboundMiddleware:
     def __init__(self, rest: WSGIApplication, core: Core, origins: Origins, sockets: OpenSockets) -> None:
         self.opened = Event()  # until it is set, only workers are answered
         self._rest, self._live, self._sockets = rest, core.store.live, sockets
-        self._endpoints = Endpoints(core, origins)
+        self.endpoints = Endpoints(core, origins)
         self._busy = 0
 
     def __call__(self, environ: Environ, start: StartResponse) -> Iterable[bytes]:
@@ -44,7 +47,7 @@ class InboundMiddleware:
             found = inbounds.route(self._live, path)
             if not found or found[1] in cards.CARD_PATHS:
                 return self._rest(environ, start)
-            status, headers, body = self._endpoints.serve(*found, environ)
+            status, headers, body = self.endpoints.serve(*found, environ)
         finally:
             self._busy -= 1
         start(status, headers)

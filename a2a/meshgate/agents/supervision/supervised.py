@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from meshgate import tracing
 from meshgate.agents import loader
 from meshgate.agents.definition import LoadedAgent
 from meshgate.agents.runtime.worker import Worker
@@ -94,6 +95,7 @@ def _work(
     agents: Mapping[str, LoadedAgent], hub: HubApi, orders: Orders, line: SupervisorLine
 ) -> Exception | None:
     """Serves until SIGTERM or SIGINT, then drains. SIGQUIT or a second SIGINT ends it at once."""
+    tracing.start("worker")
     signals = Signals()
     endings: list[Exception | None] = []
 
@@ -122,6 +124,7 @@ def _work(
     if worker.turns:
         log.warning("Stopping with %d turn(s) unfinished.", worker.turns)
     worker.close()
+    tracing.stop()
     return endings[0] if endings else None
 
 

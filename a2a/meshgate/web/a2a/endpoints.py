@@ -75,7 +75,7 @@ class Endpoints:
         binding = JsonRpc(environ) if len(path) <= 1 else HttpJson(environ)
         status, headers = "200 OK", []
         try:
-            call, request = self._admit(inbound, path, binding)
+            call, request = self.admit(inbound, path, binding)
             headers += echoed_extensions(call)
             result = self._core.gateway.operations.perform(binding.operation.name, call, request)
             if binding.operation.streams:
@@ -91,7 +91,7 @@ class Endpoints:
         headers.append(("Content-Length", str(len(body))))
         return status, headers, body
 
-    def _admit(self, inbound: Inbound, path: str, binding: Binding) -> tuple[Call, a2a.Proto]:
+    def admit(self, inbound: Inbound, path: str, binding: Binding) -> tuple[Call, a2a.Proto]:
         """Checks size, rate, token, version and shape, in that order."""
         environ = binding.environ
         bodies.check_size(environ, self._max_body)

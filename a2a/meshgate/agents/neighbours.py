@@ -1,25 +1,24 @@
 """How a turn reaches other agents: the members of its project, and remote skills."""
 
-import math
 import threading
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.children import call_tool
+from meshgate.agents.durable.replay import Replay
 from meshgate.agents.trace import traced
-from meshgate.client.files import File, FileLike
+from meshgate.client.files import File
 from meshgate.client.mesh.attachments import AttachmentFolder, packed
 from meshgate.client.mesh.received import Received
 from meshgate.client.mesh.tools import mesh_tools
 from meshgate.client.tools import Tool, remote_tool
-from meshgate.errors import BadRequest, NotFound, Timeout
+from meshgate.errors import NotFound
 from meshgate.wire import mesh
-from meshgate.wire.calls import Ask, CallTool, GetMeshHistory, GetPeers, ListTools, TakeInbox, Tell
+from meshgate.wire.calls import GetMeshHistory, GetPeers, GetProfiles, ListTools, TakeInbox, Tell
+from meshgate.wire.presets import Profile
 from meshgate.wire.text import did_you_mean, new_id, quoted
-from meshgate.wire.tools import ToolList, ToolRequest, ToolResult
-
-POLL_SECONDS = 20.0
+from meshgate.wire.tools import ToolList
 
 
 class NoSuchTool(NotFound, KeyError):
@@ -33,27 +32,14 @@ class Tools(dict[str, Tool]):
 
 
 class Neighbours:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    """A turn's inbox and tools, and its place in its project as the mesh tools need it."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._run = replay, replay.run
         self._attachments = AttachmentFolder()
         self._inbox_lock = threading.Lock()
         self._taken = 0
-        run.cleanups.append(self._attachments.close)
-
-    def ask(self, name: str, text: str, files: Iterable[FileLike], timeout: float | None) -> Received:
-        run = self._run
-        if not run.preset.project:
-            raise BadRequest(
-                f'{run.preset.name} is in no project, so it cannot ask. Add @agent(project="main").'
-            )
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        question = Ask(*run.ids, new_id(), mesh.Target("agent", name), *packed(text, files))
-        while True:
-            question.wait = max(0.0, min(POLL_SECONDS, deadline - time.monotonic()))
-            if answer := run.call(question, mesh.Message | None, deadline):
-                return Received.of(answer, self._attachments).check()
-            if time.monotonic() >= deadline:
-                raise Timeout(f"{name} did not answer within {timeout:g} s.")
+        self._run.cleanups.append(self._attachments.close)
 
     def inbox(self) -> list[Received]:
         with self._inbox_lock:
@@ -65,23 +51,36 @@ class Neighbours:
     def tools(self, folders: Callable[[], list[Path]]) -> Tools:
         """`folders` gives the places that a model may attach files from."""
         run = self._run
-        tools = [remote_tool(spec, self._call_tool) for spec in run.call(ListTools(*run.ids), ToolList).tools]
+        specs = run.call(ListTools(*run.ids), ToolList).tools
+        tools = [remote_tool(spec, partial(call_tool, self._replay)) for spec in specs]
         if run.preset.project:
             on_mesh = mesh_tools(self, folders())
             if not run.start.reads_project:
                 del on_mesh["a2a_history"]
             tools += on_mesh.values()
-        return Tools({tool.name: traced(tool, run) if run.start.trace else tool for tool in tools})
+        return Tools({tool.name: traced(tool, run) for tool in tools})
 
     def peers(self) -> list[str]:
         names: list[str] = self._run.call(GetPeers(*self._run.ids), list[str])
         return names
 
+    def profiles(self) -> list[Profile]:
+        profiles: list[Profile] = self._run.call(GetProfiles(*self._run.ids), list[Profile])
+        return profiles
+
     def tell(
-        self, to: str | None, text: str, files: Sequence[File], reply_to: str | None, message_id: str | None
+        self,
+        to: str | None,
+        text: str,
+        files: Sequence[File],
+        reply_to: str | None,
+        message_id: str | None,
+        skill: str = "",
     ) -> tuple[str, list[str]]:
         target = mesh.Target("agent", to) if to else mesh.Target("project")
-        call = Tell(*self._run.ids, message_id or new_id(), target, *packed(text, files), reply_to, bool(to))
+        content = packed(text, files)
+        message_id = message_id or self._message_id((target, content, reply_to, skill))
+        call = Tell(*self._run.ids, message_id, target, *content, reply_to, bool(to), skill)
         posted = self._run.call(call, mesh.Posted)
         return posted.message.message_ref, posted.recipients
 
@@ -91,9 +90,12 @@ class Neighbours:
         call = GetMeshHistory(*self._run.ids, before, after, limit, sender)
         return self._received(self._run.call(call, mesh.History).messages)
 
-    def _call_tool(self, name: str, request: ToolRequest) -> ToolResult:
-        result: ToolResult = self._run.call(CallTool(*self._run.ids, name, request), ToolResult)
-        return result
+    def _message_id(self, identity: object) -> str:
+        """A replay gives a message the id that it had, so the hub delivers it once."""
+        replay, step = self._replay, self._replay.step
+        if not self._run.preset.durable:
+            return new_id()
+        return replay.id_of(replay.key("tell", (identity, step and step.id), threads=True))
 
     def _received(self, messages: list[mesh.Message]) -> list[Received]:
         return [Received.of(message, self._attachments) for message in messages]

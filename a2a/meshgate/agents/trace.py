@@ -1,4 +1,4 @@
-"""Events around tool calls, for a caller who asked to see them."""
+"""Spans around tool calls, and events for a caller who asked to see them."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from meshgate import tracing
 from meshgate.agents.runtime.run import Run
 from meshgate.client.tools import Tool
 from meshgate.wire import states
@@ -21,10 +22,18 @@ _SECRET = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|bearer|s
 
 
 def traced(tool: Tool, run: Run) -> Tool:
+    """The tool with a span round each call, and with events if the caller asked for them."""
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool.name}
+
+    def in_span(arguments: dict[str, Any]) -> str:
+        with tracing.span(f"execute_tool {tool.name}", attributes):
+            return call(arguments) if run.start.trace else tool.run(arguments)
+
     def call(arguments: dict[str, Any]) -> str:
         def report(phase: str, status: str, **more: object) -> None:
             event = {"callId": call_id, "tool": tool.name, "phase": phase, "status": status}
-            run.send(Trace(*run.ids, 0, event | {"timestamp": iso(now_us())} | more))
+            if not run.catching_up:
+                run.send(Trace(*run.ids, 0, event | {"timestamp": iso(now_us())} | more))
 
         call_id, began, status = new_id(), time.monotonic(), "error"
         report("start", "running", argsPreview=preview(arguments))
@@ -35,7 +44,7 @@ def traced(tool: Tool, run: Run) -> Tool:
         finally:
             report("end", status, durationMs=round((time.monotonic() - began) * 1000))
 
-    return replace(tool, run=call)
+    return replace(tool, run=in_span)
 
 
 def preview(arguments: Mapping[str, Any]) -> str:

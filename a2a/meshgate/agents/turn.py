@@ -1,23 +1,28 @@
 """What an agent's function is given. Nothing is worked out before it is read."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec import UNSET
 
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.parts import data_of, file_parts, local_files
+from meshgate.agents.runtime.run import Misuse, Run
 from meshgate.agents.runtime.sessions import Session
-from meshgate.client.files import File, FileLike
-from meshgate.wire.a2a import Message, Part, text_of
+from meshgate.client.files import File
+from meshgate.wire.a2a import Message, text_of
 from meshgate.wire.calls import GetHistory
-from meshgate.wire.content import distinct_names
 from meshgate.wire.json import encode
 from meshgate.wire.worker import Caller, Details
 
 if TYPE_CHECKING:
+    from meshgate.agents.child_results import ChildReply
+    from meshgate.agents.children import Child, Files, Seconds
+    from meshgate.agents.durable.questions import QuestionAnswer
+    from meshgate.agents.durable.replay import Replay
     from meshgate.agents.neighbours import Neighbours
     from meshgate.client.mesh.received import Received
     from meshgate.client.tools import Tool
@@ -50,8 +55,8 @@ class Said(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, message: Message) -> "Said":
         parts = message.parts
-        names = [part.filename for part in _files(parts)]
-        return cls("user" if message.role == "ROLE_USER" else "agent", text_of(parts), _data(parts), names)
+        names = [part.filename for part in file_parts(parts)]
+        return cls("user" if message.role == "ROLE_USER" else "agent", text_of(parts), data_of(parts), names)
 
 
 class Turn:
@@ -73,15 +78,12 @@ class Turn:
     @_lazy
     def data(self) -> list[Any]:
         """The message's JSON parts."""
-        return _data(self._run.start.message.parts)
+        return data_of(self._run.start.message.parts)
 
     @_lazy
     def files(self) -> list[File]:
         """Each has a `path` until the turn ends, or else a `url`, which is not fetched."""
-        parts = _files(self._run.start.message.parts)
-        names = distinct_names([part.filename for part in parts])
-        folder = self._temporary()
-        return [_local_file(part, name, folder) for part, name in zip(parts, names, strict=True)]
+        return local_files(self._run.start.message.parts, self._run)
 
     @property
     def agent_name(self) -> str:
@@ -197,13 +199,87 @@ class Turn:
         self._run.progress(text)
 
     def ask(
-        self, name: str, text: str, files: Iterable[FileLike] = (), timeout: float | None = None
-    ) -> "Received":
-        """Asks a member of this agent's project, and waits for the answer. Safe from several threads.
+        self,
+        name: str,
+        text: str = "",
+        files: "Files" = (),
+        timeout: "Seconds" = None,
+        *,
+        data: Any = None,
+        skill: str = "",
+        reply_to: "Received | str | None" = None,
+        key: str | None = None,
+    ) -> "ChildReply":
+        """Asks another agent, in this conversation's own conversation with it, and waits for the answer.
 
         Raises `TaskFailed` if that agent fails, `Timeout`, or `Canceled` if this task ends first.
+        If the answer `is_question`, ask again with it as `reply_to`. Safe from several threads.
         """
-        return self._neighbours.ask(name, text, files, timeout)
+        from meshgate.agents.children import Content, ask
+
+        return ask(self._replay, name, Content("ask", text, data, files), skill, reply_to, timeout, key)
+
+    def start(
+        self,
+        name: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        files: "Files" = (),
+        skill: str = "",
+        key: str | None = None,
+    ) -> "Child":
+        """Starts a child task in a conversation of its own. It is cancelled if this task ends first."""
+        from meshgate.agents.children import Content, start
+
+        return start(self._replay, name, Content("start", text, data, files), skill, key)
+
+    def step(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        retries: int = 0,
+        key: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Calls the function, and stores its result or its last error. A replay gets that, with no call.
+
+        The result goes through JSON, and back to the type that the function declares.
+        """
+        from meshgate.agents.durable.steps import step
+
+        module = sys._getframe(1).f_globals.get("__name__", "")
+        return step(self._replay, function, args, kwargs, retries, key, module)
+
+    @property
+    def step_id(self) -> str:
+        """Inside a step, the same each time it runs: an idempotency key for the service that it calls."""
+        if step := self._replay.step:
+            return step.id
+        raise Misuse("turn.step_id exists only inside a step. Pass the turn to the step, and read it there.")
+
+    def sleep(self, length: float | timedelta | datetime, *, key: str | None = None) -> Any:
+        """Waits so many seconds, or until that time. Beyond 5 s the task holds no thread meanwhile."""
+        from meshgate.agents.durable.sleeps import sleep
+
+        return sleep(self._replay, length, key, sys._getframe(1))
+
+    def question(
+        self,
+        text: str,
+        to: str | Iterable[str] | None = None,
+        timeout: "Seconds" = None,
+        *,
+        key: str | None = None,
+    ) -> "QuestionAnswer":
+        """Asks the task's caller, or else those in `to`, and suspends until the answer. Raises `Timeout`.
+
+        `to` takes names of tokens, `user:<sub>` and `group:<name>`.
+        """
+        from meshgate.agents.durable.questions import question
+
+        return question(self._replay, text, to, timeout, key)
 
     def inbox(self) -> "list[Received]":
         """The mesh messages that have arrived since this turn began, each given once.
@@ -221,40 +297,31 @@ class Turn:
         run = self._run
         if run.start.session and not run.stopped:
             return run.host.sessions.open(run.start.session)
-        return self._temporary()
+        return run.temporary()
+
+    @property
+    def _replay(self) -> "Replay":
+        if self._run.replay:
+            return self._run.replay
+        from meshgate.agents.durable.replay import Replay
+
+        replay: Replay = vars(self._run).setdefault("replay", Replay(self._run))
+        return replay
+
+    def _journal_identity(self) -> object:
+        """Stands for the turn among a step's arguments."""
+        return "turn"
 
     @_lazy
     def _neighbours(self) -> "Neighbours":
         from meshgate.agents.neighbours import Neighbours
 
-        return Neighbours(self._run)
+        return Neighbours(self._replay)
 
     def _received_folders(self) -> list[Path]:
         return [file.path.parent for file in self.files if file.path][:1]
-
-    def _temporary(self) -> Session:
-        session = Session()
-        self._run.cleanups.append(session.close)
-        return session
 
 
 def as_text(text: str, data: list[Any]) -> str:
     """For a reader of text alone: the text, then a line of JSON for each data part."""
     return "\n".join([text] * bool(text) + [encode(value).decode() for value in data])
-
-
-def _data(parts: list[Part]) -> list[Any]:
-    return [part.data for part in parts if part.data is not UNSET]
-
-
-def _files(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if part.raw is not None or part.url is not None]
-
-
-def _local_file(part: Part, name: str, place: Session) -> File:
-    """The name is made safe too, as agents will join it to folders of their own."""
-    if part.raw is None:
-        return File(name, url=part.url, media_type=part.media_type)
-    path = place.folder / name
-    path.write_bytes(part.raw)
-    return File(name, path=path, media_type=part.media_type)

@@ -1,36 +1,22 @@
 """For tests of your own agents: `run` needs no hub, and `temporary_hub` starts a real one."""
 
-import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
-import msgspec
-
-from meshgate.agents.definition import Function, by_name
-from meshgate.agents.runtime.run import Run
-from meshgate.agents.runtime.runner import perform
-from meshgate.agents.runtime.sessions import Sessions
+from meshgate.agents.definition import Function
 from meshgate.client.a2a.result import Result
 from meshgate.client.files import File, FileLike
-from meshgate.testing.fake_hub import FakeHub, Peer
+from meshgate.testing.fake_hub import FakeHub
+from meshgate.testing.fake_task import FakeConversation, FakeTask, Scene
 from meshgate.testing.temporary import TemporaryHub, temporary_hub
 from meshgate.wire import states
-from meshgate.wire.a2a import Message, Part
-from meshgate.wire.checks import check_message
-from meshgate.wire.json import encode
-from meshgate.wire.text import new_id
-from meshgate.wire.worker import Start
+from meshgate.wire.a2a import Part
+from meshgate.wire.worker import Caller
 
-__all__ = ["Outcome", "TemporaryHub", "run", "temporary_hub"]
-
-
-class _Conversation:
-    def __init__(self) -> None:
-        self.id = new_id()
-        self.history: list[Message] = []
-        self.sessions = Sessions()
-        weakref.finalize(self, self.sessions.close)
+__all__ = ["Caller", "Outcome", "TemporaryHub", "run", "temporary_hub"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +26,11 @@ class Outcome(Result):
     progress: list[str] = field(default_factory=list)
     saved: dict[str, Any] = field(default_factory=dict)  # `turn.state`, as last stored
     traceback: str = ""
-    _conversation: _Conversation = field(default_factory=_Conversation, repr=False, compare=False)
+    steps: list[str] = field(default_factory=list)  # the name of each step whose result was stored
+    questions: list[str] = field(default_factory=list)  # those that wait for an answer
+    runs: int = 1  # how often the function was called
+    waited: timedelta = timedelta()  # how long this would have taken on a hub
+    _task: FakeTask | None = field(default=None, repr=False, compare=False)
 
 
 def run(
@@ -51,40 +41,56 @@ def run(
     files: Iterable[FileLike] = (),
     skill: str = "",
     sender: str = "test",
+    caller: Caller | None = None,
     metadata: dict[str, Any] | None = None,
     state: dict[str, Any] | None = None,
     attempt: int = 1,
     after: Outcome | None = None,
     peers: Mapping[str, Function] | None = None,
     tools: Mapping[str, Callable[[str], str]] | None = None,
+    answers: Iterable[str | dict[str, Any] | None] = (),
+    crash: bool = False,
 ) -> Outcome:
     """Runs one turn in this thread, as a worker would. A failure is a result too; `.check()` raises it.
 
     `after` carries on the conversation of an earlier outcome, and answers its question if it asked one.
-    `peers` are the agents that `turn.ask` reaches; `tools` are functions from a prompt to text.
+    `peers` are the agents that it can ask or start; `tools` are functions from a prompt to text.
+
+    A durable agent is suspended and replayed at every wait, and no time passes. `answers` go to its questions
+    in order; None lets one time out. With `crash`, its worker also dies after each step.
     """
-    [(function, preset)] = by_name([agent]).values()
-    talk = after._conversation if after else _Conversation()
-    asked = after if after and after.state in states.INTERRUPTED else None
-    task_id = asked.task_id if asked else new_id()
-    saved = (asked.saved if asked else {}) if state is None else state
-    if skill:
-        metadata = (metadata or {}) | {"skill": skill}
-    message = Message(new_id(), "ROLE_USER", _parts(text, data, files), talk.id, task_id, metadata)
-    session = "" if preset.isolated else talk.id
-    skill = check_message(message, preset) or preset.skill_ids[0]
-    start = Start(task_id, 1, preset.name, message, session, attempt, skill, sender, saved)
-    start.conversation, start.caller_id, start.caller_name = talk.id, sender, sender
-    start.reads_project = True
-    others = {name: _peer(other, preset.name, peers) for name, other in (peers or {}).items()}
-    hub = FakeHub(talk.sessions, list(talk.history), others, tools or {})
-    perform(function, Run(msgspec.json.decode(encode(start), type=Start), preset, hub))
-    assert hub.end
-    result = Result.of(hub.task(start))
-    talk.history += [message, Message(new_id(), "ROLE_AGENT", result.parts, talk.id, task_id)]
+    earlier = after._task if after else None
+    scene = Scene(FakeHub, caller or Caller(sender, sender), peers or {}, tools or {}, crash=crash)
+    scene.answers = deque(map(_answer_parts, answers))
+    parts = _parts(text, data, files)
+    question = next(earlier.open_questions(), None) if earlier else None
+    if earlier and after and (question or after.state in states.INTERRUPTED):
+        task = earlier
+        task.carry_on(agent, scene)
+    else:
+        task = FakeTask(agent, scene, earlier.talk if earlier else FakeConversation())
+    if question:
+        task.answer(question, parts, "" if sender == "test" else sender)
+    else:
+        task.submit(parts, skill, sender, metadata)
+    task.start.attempt, task.saved = attempt, task.saved if state is None else state
+    began = task.now
+    task.advance()
+    return _outcome(task, began)
+
+
+def _outcome(task: FakeTask, began: int) -> Outcome:
+    result = Result.of(task.task())
     return Outcome(
-        *(result.state, result.parts, task_id, talk.id, result.status_text, result.task),
-        *(hub.progress, saved if hub.saved is None else hub.saved, hub.end.detail, talk),
+        *(result.state, result.parts, task.id, task.talk.id, result.status_text, result.task),
+        progress=task.progress,
+        saved=task.saved,
+        traceback=task.end.detail if task.end else "",
+        steps=task.steps,
+        questions=[one.call.text for one in task.open_questions()],
+        runs=task.runs,
+        waited=timedelta(seconds=round((task.now - began) / 1e6)),
+        _task=task,
     )
 
 
@@ -93,7 +99,7 @@ def _parts(text: str, data: Any, files: Iterable[FileLike]) -> list[Part]:
     return [Part(text), *others] if text or not others else others
 
 
-def _peer(agent: Function, asker: str, peers: Mapping[str, Function] | None) -> Peer:
-    return lambda text, files: run(
-        agent, text, files=[File(*file) for file in files], sender=asker, peers=peers
-    )
+def _answer_parts(answer: str | dict[str, Any] | None) -> list[Part] | None:
+    if answer is None:
+        return None
+    return [Part(answer) if isinstance(answer, str) else Part(data=answer)]

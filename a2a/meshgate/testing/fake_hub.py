@@ -1,111 +1,173 @@
-"""Stands in for the hub while a test runs one turn."""
+"""Stands in for the hub during one run of a test's task."""
 
-from collections.abc import Callable, Mapping
+import math
+import threading
+import time
 from typing import Any
 
 import msgspec
 
+from meshgate.agents.definition import by_name
 from meshgate.agents.runtime.run import Run
-from meshgate.agents.runtime.sessions import Sessions
-from meshgate.agents.turn import as_text
-from meshgate.client.a2a.result import Result
-from meshgate.errors import BadRequest, RecipientNotPresent
-from meshgate.wire import a2a, calls, mesh, states
+from meshgate.errors import BadRequest, Conflict, RecipientNotPresent, Timeout
+from meshgate.testing.fake_task import FakeCall, FakeConversation, FakeQuestion, FakeTask
+from meshgate.wire import a2a, calls, states
 from meshgate.wire import worker as wire
-from meshgate.wire.content import pack, unpack
-from meshgate.wire.fold import Fold
 from meshgate.wire.json import encode
-from meshgate.wire.text import new_id, now_us, quoted
+from meshgate.wire.presets import Profile
+from meshgate.wire.text import new_id, quoted
 from meshgate.wire.tools import ToolList, ToolResult, ToolSpec
-
-Peer = Callable[[str, list[tuple[str, bytes]]], Result]
 
 _PROMPT = {"type": "object", "properties": {"prompt": {"type": "string"}}, "required": ["prompt"]}
 _decode = msgspec.json.Decoder(wire.WorkerFrame).decode
 
 
 class FakeHub:
-    """The `Host` of one run. Its output is encoded and decoded, as on the way to a hub."""
+    """The `Host` of one run. All is encoded and decoded, as on the way to a hub and back."""
 
     max_output_bytes = 64 << 20
+    hold_seconds = 0.0  # so a durable run suspends at every wait
+    draining = False
 
-    def __init__(
-        self,
-        sessions: Sessions,
-        history: list[a2a.Message],
-        peers: Mapping[str, Peer],
-        tools: Mapping[str, Callable[[str], str]],
-    ) -> None:
-        self.sessions = sessions
-        self.progress: list[str] = []
-        self.saved: dict[str, Any] | None = None
-        self.end: wire.End | None = None
-        self._history, self._peers, self._tools = history, peers, tools
-        self._fold = Fold()
+    def __init__(self, task: FakeTask) -> None:
+        self._task, self._scene = task, task.scene
+        self.sessions = task.talk.sessions
+        self.over = threading.Event()  # another thread may still be storing the suspension
+        self._lock = threading.Lock()
 
     def put(self, run: Run, output: wire.Output, *, final: bool) -> None:
-        match _decode(encode(output)):
-            case wire.Chunk() as chunk:
-                artifact = a2a.Artifact(chunk.artifact, chunk.parts, chunk.artifact)
-                update = a2a.ArtifactUpdate(chunk.task, artifact, append=chunk.append)
-                self._fold.add(a2a.StreamResponse(artifact_update=update))
-            case wire.Progress(text=text):
-                self.progress.append(text)
-            case wire.Save(state=state):
-                self.saved = state
-            case wire.End() as end:
-                self.end, run.ended = end, True
+        with self._lock:
+            if not run.ended:
+                run.ended = isinstance(output, wire.End | wire.Suspend)
+                self._record(_decode(encode(output)))
+            if run.ended:
+                self.over.set()
+
+    def store(self, run: Run, output: wire.Output) -> None:
+        self.put(run, output, final=False)
+        if self._scene.crash and not run.ended:
+            run.ended = True  # so the hub hears no more of it
+            run.suspend(wire.Suspend(*run.ids, 0))
 
     def wait(self, run: Run, unstored: int) -> None:
         pass
 
     def call(self, run: Run, call: calls.Call, kind: Any, deadline: float) -> Any:
+        sent = msgspec.json.decode(encode(call), type=calls.AnyCall)
+        return msgspec.json.decode(encode(self._answer(sent, deadline)), type=kind)
+
+    def _record(self, output: wire.WorkerFrame) -> None:
+        task = self._task
+        match output:
+            case wire.Chunk():
+                artifact = a2a.Artifact(output.artifact, output.parts, output.artifact)
+                update = a2a.ArtifactUpdate(task.id, artifact, append=output.append)
+                task.fold.add(a2a.StreamResponse(artifact_update=update))
+                task.start.mark = output.mark
+            case wire.Progress():
+                task.progress.append(output.text)
+                task.start.mark = output.mark or task.start.mark
+            case wire.Step():
+                task.journal[output.key] = output.value
+                task.steps += [output.name] * (output.kind == "step")
+            case wire.Save():
+                task.saved = output.state
+            case wire.Suspend():
+                task.suspended = output
+            case wire.End():
+                task.end = output
+
+    def _answer(self, call: calls.AnyCall, deadline: float) -> Any:
+        task, scene = self._task, self._scene
         match call:
             case calls.GetHistory():
-                return self._history
+                return task.history
             case calls.GetPeers():
-                return list(self._peers)
-            case calls.Ask():
-                return self._ask(run, call)
+                return list(scene.peers)
+            case calls.GetProfiles():
+                presets = {
+                    name: next(iter(by_name([one]).values())).preset for name, one in scene.peers.items()
+                }
+                return [Profile(name, one.description, one.skills) for name, one in presets.items()]
             case calls.ListTools():
                 return ToolList(
-                    [ToolSpec(name, one.__doc__ or "", _PROMPT) for name, one in self._tools.items()]
+                    [ToolSpec(name, one.__doc__ or "", _PROMPT) for name, one in scene.tools.items()]
                 )
-            case calls.CallTool():
-                return ToolResult(self._tools[call.name](call.request.prompt), states.COMPLETED)
+            case calls.GetJournal():
+                return calls.Journal(task.journal)
+            case calls.AskQuestion():
+                return self._question(call)
+            case calls.StartChild():
+                task.visited.add(call.key)
+                return self._tool(call) if call.tool else self._state(self._start(call), call.wait, deadline)
+            case calls.AwaitChild():
+                return self._state(call.after, call.wait, deadline)
+            case calls.CancelChild():
+                return next(one.child for one in task.calls if one.child.id == call.child).cancel()
         raise BadRequest("That needs a hub. Test it with meshgate.testing.temporary_hub.")
 
-    def task(self, start: wire.Start) -> a2a.Task:
-        assert self.end
-        state: a2a.State = states.FAILED if self.end.silent else self.end.state
-        parts = [a2a.Part(wire.NO_REPLY)] if self.end.silent else self.end.parts
-        context = start.message.context_id
-        said = a2a.Message(new_id(), "ROLE_AGENT", parts, context, start.task) if parts else None
-        update = a2a.StatusUpdate(start.task, a2a.TaskStatus(state, said), context)
-        self._fold.add(a2a.StreamResponse(status_update=update))
-        return self._fold.task()
+    def _question(self, call: calls.AskQuestion) -> calls.QuestionState:
+        task = self._task
+        due = math.inf if call.timeout is None else task.now + int(call.timeout * 1e6)
+        task.visited.add(call.key)
+        return task.questions.setdefault(
+            call.key, FakeQuestion(call, calls.QuestionState(call.key), due)
+        ).state
 
-    def _ask(self, run: Run, ask: calls.Ask) -> mesh.Message:
-        name, project = ask.target.name, run.preset.project
-        if name not in self._peers:
-            raise RecipientNotPresent(f"Nobody is named {quoted(name)}. Give it to run(), in peers=.")
-        result = self._peers[name](*unpack(ask.payload, ask.attachments))
-        files = [(file.name, file.content) for file in result.files if not file.url]
-        text = (
-            result.status_text if result.state in states.UNSUCCESSFUL else as_text(result.text, result.data)
-        )
-        sender, target = mesh.Peer(name, name), mesh.Target("agent", run.preset.name)
-        content = pack(text if text.strip() else "(no text)", files)
-        return mesh.Message(
-            new_id(),
-            f"{project}:2",
-            project,
-            2,
-            sender,
-            target,
-            *content,
-            now_us() // 1000,
-            f"{project}:1",
-            True,
-            result.state,
-        )
+    def _tool(self, call: calls.StartChild) -> calls.ChildState:
+        assert call.tool
+        results = self._task.tool_results
+        if call.key not in results:
+            result = ToolResult(self._scene.tools[call.name](call.tool.prompt), states.COMPLETED)
+            done = a2a.Task(new_id(), a2a.TaskStatus(states.COMPLETED))
+            results[call.key] = calls.ChildState(done.id, 0, done, tool=result)
+        return results[call.key]
+
+    def _start(self, call: calls.StartChild) -> int:
+        """Gives the call's place among those of the turn, which serves as its `after`."""
+        task = self._task
+        with self._lock:
+            keys = [one.key for one in task.calls]
+            if call.key in keys:
+                return keys.index(call.key)
+            task.calls.append(FakeCall(call.key, self._answered(call) or self._new_child(call)))
+            return len(keys)
+
+    def _answered(self, call: calls.StartChild) -> FakeTask | None:
+        task = self._task
+        child = next((one.child for one in task.calls if one.child.id == call.reply_to), None)
+        if child and (question := child.question_for_caller()):
+            child.answer(question, call.parts)
+        elif child and child.end and child.end.state in states.INTERRUPTED:
+            child.submit(call.parts, call.skill, task.preset.name)
+        elif call.reply_to and not call.kept:
+            raise Conflict(
+                "That child waits for no answer. Call answer() only after result() gave a question."
+            )
+        else:
+            return None
+        child.now = max(child.now, task.now)
+        return child
+
+    def _new_child(self, call: calls.StartChild) -> FakeTask:
+        task, peers = self._task, self._scene.peers
+        if call.name not in peers:
+            raise RecipientNotPresent(f"Nobody is named {quoted(call.name)}. Give it to run(), in peers=.")
+        talk = task.talk.kept.setdefault(call.name, FakeConversation()) if call.kept else FakeConversation()
+        child = FakeTask(peers[call.name], self._scene, talk, task)
+        child.submit(call.parts, call.skill, task.preset.name)
+        return child
+
+    def _state(self, place: int, wait: float, deadline: float) -> calls.ChildState:
+        """A durable parent learns the outcome only once it has been suspended. Any other waits here."""
+        task, call = self._task, self._task.calls[place]
+        if not call.outcome and (wait or deadline < math.inf):
+            limit = task.now + max(deadline - time.monotonic(), 0) * 1e6
+            if not task.settle(call, limit):
+                name = call.child.preset.name
+                if limit == math.inf:
+                    raise BadRequest(f"{name} waits for a person's answer. Give it to run(), in answers=.")
+                task.now = int(limit)
+                raise Timeout(f"{name} did not answer in time.")
+            task.now = max(task.now, call.child.now)
+        return calls.ChildState(call.child.id, place, call.outcome)

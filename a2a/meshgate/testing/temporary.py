@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from meshgate.agents.definition import Agent, Function, by_name
+from meshgate.agents.definition import Function, LoadedAgent, by_name
 from meshgate.agents.runtime.worker import Worker
 from meshgate.client.a2a.remote import RemoteAgent
 from meshgate.client.http.hub_api import HubApi
@@ -85,7 +85,7 @@ def _address(process: subprocess.Popen[bytes], home: Home, log: Path) -> str:
 
 
 @contextmanager
-def _working(agents: Mapping[str, Agent], hub: HubApi) -> Iterator[None]:
+def _working(agents: Mapping[str, LoadedAgent], hub: HubApi) -> Iterator[None]:
     news: SimpleQueue[Exception | None] = SimpleQueue()
     worker = Worker(agents, hub, on_ready=lambda: news.put(None), on_failure=news.put)
     worker.start()

@@ -11,28 +11,28 @@ from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from typing import Any
 
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.runtime.run import Run, Suspended
 from meshgate.errors import Canceled
 
 BLOCKED_SECONDS = 1.0
 _CHUNKS_IN_A_ROW = 64
 
-Pending = Coroutine[Any, Any, object] | AsyncGenerator[object, None]
+Async = Coroutine[Any, Any, object] | AsyncGenerator[object, None]
 
 log = logging.getLogger("meshgate.worker")
-_loop = asyncio.new_event_loop()
+shared_loop = asyncio.new_event_loop()
 
 
 def _keep_running() -> None:
     while True:
         with suppress(SystemExit, KeyboardInterrupt):  # which any task may throw out of the loop
-            _loop.run_forever()
+            shared_loop.run_forever()
 
 
 threading.Thread(target=_keep_running, name="meshgate-async", daemon=True).start()
 
 
-def await_value(value: Pending, run: Run, add: Callable[[object], None]) -> object:
+def await_value(value: Async, run: Run, add: Callable[[object], None]) -> object:
     """Gives what a coroutine returns, or calls `add` with each thing that a generator yields."""
     outcome: Future[object] = Future()
 
@@ -45,20 +45,20 @@ def await_value(value: Pending, run: Run, add: Callable[[object], None]) -> obje
 
     # The loop holds a task weakly, so this thread holds it.
     tasks: list[asyncio.Task[None]] = []
-    _loop.call_soon_threadsafe(lambda: tasks.append(_loop.create_task(on_shared_loop())))
+    shared_loop.call_soon_threadsafe(lambda: tasks.append(shared_loop.create_task(on_shared_loop())))
     with suppress(TimeoutError):
         outcome.exception(BLOCKED_SECONDS)
     if not outcome.cancel():
         return outcome.result()
     log.warning(
         "An async agent is blocking the event loop, so task %s runs on a loop of its own. "
-        "Wrap blocking calls, turn.ask too, in `await asyncio.to_thread(...)`.",
+        "Wrap blocking calls in `await asyncio.to_thread(...)`.",
         run.start.task,
     )
     return asyncio.run(_follow(value, run, add))
 
 
-async def _follow(value: Pending, run: Run, add: Callable[[object], None]) -> object:
+async def _follow(value: Async, run: Run, add: Callable[[object], None]) -> object:
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task
 
@@ -66,15 +66,18 @@ async def _follow(value: Pending, run: Run, add: Callable[[object], None]) -> ob
         with suppress(RuntimeError):  # its own loop has closed
             loop.call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
 
-    run.when_stopped(cancel)
+    run.when_stopped(cancel, or_suspended=True)
+    run.loop, run.main_task, run.loop_thread = loop, task, threading.get_ident()
     try:
         if not isinstance(value, AsyncGenerator):
             return await value
         await _stream(value, run, add)
     except asyncio.CancelledError:
-        if not run.stopped:
+        if not (run.stopped or run.suspended):
             raise
-        raise Canceled("The task has ended.") from None
+        raise (Suspended() if run.suspended else Canceled("The task has ended.")) from None
+    finally:
+        run.loop, run.main_task, run.loop_thread = None, None, 0
     return None
 
 

@@ -9,14 +9,14 @@ from meshgate.agents.runtime.run import FRAME_MARGIN_BYTES, Run
 from meshgate.wire import states
 from meshgate.wire.a2a import Part
 from meshgate.wire.json import encode
-from meshgate.wire.worker import End, Health, Output
+from meshgate.wire.worker import End, Health, Output, Suspend
 from meshgate.ws.link import Link
 
 
 class Outbox:
     def __init__(self) -> None:
         self.runs: dict[tuple[str, int], Run] = {}
-        self.abandoned: set[Run] = set()  # stopped, though the function has not returned
+        self.abandoned: set[Run] = set()  # stopped or suspended, though the function has not returned
         self.link: Link | None = None
         self._lock = threading.Lock()
         self.changed = threading.Condition(self._lock)
@@ -30,7 +30,7 @@ class Outbox:
             frame = encode(output)
             run.number += 1
             run.unstored += len(frame)
-            run.ended = type(output) is End
+            run.ended = type(output) in (End, Suspend)
             self._unstored.append((run, run.number, frame))
             if not self.link:
                 return
@@ -47,13 +47,21 @@ class Outbox:
         with self._lock:
             self.changed.wait_for(lambda: run.unstored <= unstored or run.stopped)
 
+    def await_receipt(self, run: Run, number: int) -> None:
+        """Returns once that output is stored, or never will be."""
+        with self._lock:
+            self.changed.wait_for(lambda: run.stored >= number or not run.unstored or run.stopped)
+
     def stored(self, count: int) -> None:
         with self._lock:
             for _ in range(count):
-                run, _, frame = self._unstored.popleft()
+                run, number, frame = self._unstored.popleft()
+                run.stored = number
                 run.unstored -= len(frame)
                 if run.ended and not run.unstored:
                     self.runs.pop(run.ids, None)
+                    if run.suspended:
+                        self._abandon(run)
             self.changed.notify_all()
 
     def stop(self, ids: tuple[str, int]) -> None:
@@ -62,14 +70,12 @@ class Outbox:
             with self._lock:
                 self.runs.pop(ids, None)
                 self.changed.notify_all()
-                if not run.returned:
-                    self.abandoned.add(run)
-                    self._report_health()
+                self._abandon(run)
 
     def returned(self, run: Run) -> None:
         """Notes that the run has given its thread back."""
         run.returned = True
-        if run.stopped:
+        if run.stopped or run.suspended:
             with self._lock:
                 if run in self.abandoned:
                     self.abandoned.remove(run)
@@ -106,6 +112,11 @@ class Outbox:
                 yield run, number, end
             elif not run.stopped:
                 yield run, number, frame
+
+    def _abandon(self, run: Run) -> None:
+        if not run.returned:
+            self.abandoned.add(run)
+            self._report_health()
 
     def _report_health(self) -> None:
         if self.link:

@@ -1,14 +1,17 @@
 """Calls an agent's function, and turns whatever comes of it into output."""
 
 import logging
+import threading
 import traceback
-from collections.abc import Generator, Iterator
-from types import AsyncGeneratorType, CoroutineType
+from collections.abc import Coroutine, Generator, Iterator
+from types import AsyncGeneratorType
 from typing import Any, cast
 
+from meshgate import tracing
 from meshgate.agents.definition import Function
 from meshgate.agents.results import Artifact, Reply, Unsendable, to_part, to_text
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.runtime.logs import current_run
+from meshgate.agents.runtime.run import Misuse, Run
 from meshgate.agents.turn import Turn
 from meshgate.errors import Canceled, TurnEnded
 from meshgate.wire import states
@@ -53,12 +56,14 @@ class Answer:
 
     def close(self) -> None:
         for name in self._open:
-            self.run.host.put(self.run, Chunk(*self.run.ids, 0, name, [Part("")], True, True), final=True)
+            self.run.send_chunk(Chunk(*self.run.ids, 0, name, [Part("")], True, True), final=True)
         self._open.clear()
+        if self.run.marks:
+            self.run.marks.finish()
 
     def _chunk(self, name: str, parts: list[Part], last: bool) -> None:
         run, append = self.run, name in self._open
-        run.host.put(run, Chunk(*run.ids, 0, name, run.counted(parts), append, last), final=last)
+        run.send_chunk(Chunk(*run.ids, 0, name, run.counted(parts), append, last), final=last)
         self._silent = False
         if last:
             self._open.pop(name, None)
@@ -74,28 +79,50 @@ class Answer:
 def perform(function: Function, run: Run) -> None:
     """Runs a turn to its end, in this thread. It never raises."""
     turn, answer = Turn(run), Answer(run)
+    run.thread = threading.get_ident()
     try:
         try:
             if not run.stopped:
-                _take(function(turn), answer)
+                _call(function, turn, answer)
             end = answer.complete()
         except TurnEnded as ending:
             end = _ended(ending, turn, answer)
-    except Unsendable as error:
+    except (Unsendable, Misuse) as error:
         log.error("%s failed in task %s: %s", run.start.preset, run.start.task, printable(str(error)))
         end = _failed(run, str(error))
     except BaseException as error:
         end = _crashed(run, error)
-    run.host.put(run, end, final=not run.cleanups)
+    if not run.suspended:
+        run.finish(end, final=not run.cleanups)
     run.host.sessions.touch(run.start.session)
     for cleanup in run.cleanups:
         cleanup()
 
 
+def _call(function: Function, turn: Turn, answer: Answer) -> None:
+    run = answer.run
+    if run.preset.durable:
+        from meshgate.agents.durable.marks import Marks
+        from meshgate.agents.durable.replay import Replay
+
+        run.marks, run.replay = Marks(run), Replay(run)
+    outside = current_run.set(run)
+    try:
+        with tracing.run(run.start):
+            _take(function(turn), answer)
+    except BaseException:
+        if not run.suspended:  # else it is the suspension, or what the function made of that
+            raise
+    finally:
+        current_run.reset(outside)
+    if run.replay and not run.suspended:
+        run.replay.check_awaited()
+
+
 def _take(value: Any, answer: Answer) -> None:
     if type(value) is str:
         answer.add(value, last=True)
-    elif isinstance(value, CoroutineType | AsyncGeneratorType):
+    elif isinstance(value, Coroutine | AsyncGeneratorType):
         from meshgate.agents.runtime.loop import await_value
 
         _take(await_value(value, answer.run, answer.add), answer)
@@ -128,7 +155,7 @@ def _name(artifact: Artifact) -> str:
 
 
 def _ended(ending: TurnEnded, turn: Turn, answer: Answer) -> End:
-    if isinstance(ending, Unsendable):
+    if isinstance(ending, Unsendable | Misuse):
         raise ending
     run, state, text = answer.run, cast(State, ending.state), to_text(str(ending))
     if state not in states.SETTLED:

@@ -15,11 +15,12 @@ from typing import Any
 import msgspec
 
 from meshgate import __version__, locks
-from meshgate.agents.definition import Agent, Function
+from meshgate.agents.definition import Function, LoadedAgent
+from meshgate.agents.runtime import logs
 from meshgate.agents.runtime.calls import call_hub
 from meshgate.agents.runtime.outbox import Outbox
 from meshgate.agents.runtime.reader import Reader
-from meshgate.agents.runtime.run import Run
+from meshgate.agents.runtime.run import HOLD_SECONDS, Run
 from meshgate.agents.runtime.runner import perform
 from meshgate.agents.runtime.sessions import Session, Sessions
 from meshgate.client.http.hub_api import HubApi
@@ -52,7 +53,7 @@ class Worker:
 
     def __init__(
         self,
-        agents: Mapping[str, Agent],
+        agents: Mapping[str, LoadedAgent],
         hub: HubApi,
         *,
         on_ready: Callable[[], object],
@@ -61,7 +62,7 @@ class Worker:
         apart: bool = False,
     ) -> None:
         self.sessions = Sessions()
-        self.max_output_bytes = 0
+        self.max_output_bytes, self.hold_seconds = 0, HOLD_SECONDS
         self._agents, self._hub = agents, hub
         self._on_ready, self._on_failure = on_ready, on_failure
         self._on_isolate, self._apart = on_isolate, apart
@@ -70,7 +71,7 @@ class Worker:
         self.put = self._outbox.put
         self._reader: Reader | None = None
         self._pool = Pool("meshgate-turn", self._outbox.flush)
-        self._draining = self._drained = False
+        self.draining = self._drained = False
         self._closed = threading.Event()
         self._quiet_until: float | None = time.monotonic() + _QUIET_SECONDS
         self._pause = _FIRST_PAUSE
@@ -98,13 +99,14 @@ class Worker:
         return [one for one in (link.fileno() if link else None, self._lock_descriptor) if one is not None]
 
     def start(self) -> None:
+        logs.install()
         self._thread.start()
 
     def drain(self, seconds: float) -> None:
         """Takes no new turns, and waits so long for its own to end and be stored."""
         outbox, deadline = self._outbox, time.monotonic() + seconds
         with outbox.changed:
-            self._draining = True
+            self.draining = True
             if outbox.link:
                 outbox.link.send(encode(wire.Drain()))
             outbox.changed.wait_for(lambda: self._drained or not outbox.link, min(seconds, _DRAINED_SECONDS))
@@ -123,6 +125,12 @@ class Worker:
         self._hub.close()
         if self._lock_descriptor is not None:
             os.close(self._lock_descriptor)
+
+    def store(self, run: Run, output: wire.Output) -> None:
+        self._free_the_socket()
+        self._outbox.put(run, output, final=True)
+        self._outbox.flush()
+        self._outbox.await_receipt(run, output.number)
 
     def wait(self, run: Run, unstored: int) -> None:
         self._free_the_socket()
@@ -205,7 +213,7 @@ class Worker:
         label = f"{socket.gethostname()}:{os.getpid()}"
         holding = list(self._outbox.runs.copy())
         offer = wire.Offer(wire.PROTOCOL_VERSION, self._id, label, __version__, presets, holding)
-        offer.draining, offer.isolates, offer.apart = self._draining, bool(self._on_isolate), self._apart
+        offer.draining, offer.isolates, offer.apart = self.draining, bool(self._on_isolate), self._apart
         return offer
 
     def _perform(self, function: Function, run: Run) -> None:
@@ -245,7 +253,7 @@ class Worker:
         self._outbox.attach(link, welcome.max_output_bytes)
         if self._closed.is_set():
             _leave(link)
-        elif self._draining:
+        elif self.draining:
             link.send(encode(wire.Drain()))
         if self._quiet_until is None:
             log.info("The worker has reached the hub.")

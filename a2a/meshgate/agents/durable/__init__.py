@@ -1,0 +1,1 @@
+"""Turns that can be replayed: their journal, steps, sleeps and questions, and their suspension."""

@@ -79,6 +79,10 @@ def _kept(db: Connection, row: Row) -> Iterable[Row]:
             return []
         case Setting() if row.name == POSITION:
             return []
+        case Secret(hashed=False) if row.name.startswith("outbound:"):
+            _, outbound, key = row.name.split(":", 2)
+            what = "OAuth client secret" if key == "oauth" else key.replace(":", " ")
+            return [Setting(_LEFT_OUT, f"the {what} of the outbound {outbound}")]
         case Secret(hashed=False):
             users = db.columns(Outbound, "id", token_name=row.name)
             return [Setting(_LEFT_OUT, f"the token of the outbound {one}") for (one,) in users]

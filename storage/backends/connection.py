@@ -71,7 +71,8 @@ class Dialect:
         columns = list(table.columns.values())
         insert = table.model.insert_many([[self._slot] * len(columns)] * rows, fields=columns).returning()
         rest = [column for column in columns if column.name not in table.key]
-        return self._sql(insert.on_conflict(conflict_target=table.named(table.primary_key), preserve=rest))
+        action, key = "update" if rest else "nothing", table.named(table.primary_key)
+        return self._sql(insert.on_conflict(action, conflict_target=key, preserve=rest))
 
     def _delete(self, table: Table, where: tuple[str, ...]) -> str:
         return self._sql(self._where(table, table.model.delete(), where))

@@ -5,7 +5,7 @@ import logging
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import TABLES
 
 SPARE_BYTES = 1 << 20
+_COPY_PAGES = 4096  # between reports
 
 log = logging.getLogger("meshgate")
 
@@ -82,18 +83,22 @@ def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None], *
     with closing(db.driver):
         made = db.execute("SELECT 1 FROM sqlite_master").fetchall()
         if made and (found := sql.stored_format(db, str(path))) < FORMAT and wanted:
-            with reported(str(path), found) as progress:
+            with reported(str(path), found) as progress, ExitStack() as at_the_end:
+                at_the_end.callback(db.driver.interrupt)  # after Ctrl-C, closing would wait for the thread
                 in_thread(_migrate_tables, db, path, found, progress)
 
 
 def _migrate_tables(db: Connection, path: Path, found: int, progress: Progress) -> None:
     """In one transaction. `db` holds the file's exclusive lock from here until it is closed."""
 
+    def copied(_status: int, remaining: int, total: int) -> None:
+        progress.done = total - remaining
+
     def copy(target: Path) -> None:
-        progress.begin("keeping a copy")
+        progress.begin("keeping a copy", db.execute("PRAGMA page_count").fetchone()[0])
         target.touch(0o600)
         with closing(sqlite3.connect(target)) as other:
-            db.driver.backup(other)
+            db.driver.backup(other, pages=_COPY_PAGES, progress=copied)
 
     db.driver.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
     progress.begin("checking for damage")

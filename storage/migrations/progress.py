@@ -9,7 +9,7 @@ import gevent
 
 from meshgate.storage.rows import FORMAT
 
-REPORT_SECONDS = 2.0
+REPORT_SECONDS = 3.0
 
 log = logging.getLogger("meshgate")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from meshgate.errors import Conflict, SetupError
 from meshgate.storage.backends import lines
 from meshgate.storage.changes import Change
-from meshgate.storage.notices import Woken
+from meshgate.storage.notices import CallerClosed
 from meshgate.storage.rows import Event, Member, Project, Setting, Task
 
 
@@ -38,18 +38,20 @@ def test_rows_come_back_as_they_were(reopen):
     reopen().write(lambda tx: [tx.put(row) for row in rows])
     store = reopen()
     assert store.read(lambda db: [db.get(Project, "p"), db.get(Task, "t"), db.get(Event, ("t", 1))]) == rows
-    assert list(store.live.group(Task, "ready", "preset")) == rows[1:2]
+    assert list(store.live.all(Task)) == rows[1:2]
 
 
 def test_a_batch_is_one_commit_and_is_heard_of_only_once_it_is_readable(reopen):
     store, heard, commits = reopen(), [], []
-    store.listen(Woken, lambda notice: heard.append((notice.topic, store.read(lambda db: db.count(Project)))))
+    store.listen(
+        CallerClosed, lambda notice: heard.append((notice.caller, store.read(lambda db: db.count(Project))))
+    )
     store.after_each_commit(lambda: commits.append(len(heard)))
 
     def create(name):
         def write(tx):
             tx.put(Project(name, 1))
-            tx.notify(Woken(name))
+            tx.notify(CallerClosed(name))
             assert store.read(lambda db: db.count(Project)) == 0
 
         return write
@@ -61,13 +63,13 @@ def test_a_batch_is_one_commit_and_is_heard_of_only_once_it_is_readable(reopen):
 @pytest.mark.parametrize("error", [Conflict, ZeroDivisionError])
 def test_a_write_that_fails_fails_alone_and_leaves_nothing(reopen, error):
     store, heard = reopen(), []
-    store.listen(Woken, heard.append)
+    store.listen(CallerClosed, heard.append)
 
     def spoil(tx):
         tx.delete(tx.need(Project, "a"))
         tx.put(Member("p", "ghost"))
         tx.find(Member)
-        tx.notify(Woken("ghost"))
+        tx.notify(CallerClosed("ghost"))
         raise error("no")
 
     a, b = Project("a", 1), Project("b", 2)

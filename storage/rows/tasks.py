@@ -98,6 +98,7 @@ class Task(Row, frozen=True):
     seq: int = 0  # the last
     input: int = 0  # the message that this turn answers
     heard: int = 0  # the last message: that one, or the answer to a question of a durable turn
+    tail: int = 0  # the key of the last row of chunks
     input_size: int = 0
     size: int = 0  # of its output
     logged: int = 0  # bytes in `TaskLog`
@@ -137,6 +138,7 @@ class Task(Row, frozen=True):
     mesh_sequence: int = 0  # the message that it answers; or, when a member runs it, the last either way
     answer_sequence: int = 0  # of a child: the message that holds its last answer
     recorded: bool = False  # of a child: the call and its answer are in its project's history
+    shared_input: int = 0  # the sequence of its first message, if that is kept only in the history
     alone: bool = False  # it never enters another turn's inbox
 
     # How it ended.
@@ -165,12 +167,16 @@ class TaskLog(Row, frozen=True):
 
 @table("event", "task seq")
 class Event(Row, frozen=True):
+    """One event of a task; or several chunks of text in a row, as `storage.chunks` packs them."""
+
     task: str
     seq: int
     at: int
     kind: Literal["message", "artifact", "trace", "status", "settled"]
     size: int
     body: Raw  # a StreamResponse
+    count: int = 1  # how many events it holds, from `seq` on
+    lengths: str = ""  # of their texts, in bytes of JSON, with spaces between
 
 
 @table("saved", "task")

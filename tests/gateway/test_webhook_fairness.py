@@ -18,7 +18,7 @@ def test_others_run_while_it_passes_over_the_chunks_of_a_03_webhook(monkeypatch)
 
     def after(_task, seq, _end):
         passed.append(other.dead)
-        return types.SimpleNamespace(seq=seq + 1, kind="artifact") if seq < 3 else None
+        return [types.SimpleNamespace(seq=seq + 1, kind="artifact")] if seq < 3 else []
 
     monkeypatch.setattr(sender, "_after", after)
     assert sender._send(Hook("t", "h", "http://127.0.0.1/", "0.3", "", 0, True)) == (3, None)

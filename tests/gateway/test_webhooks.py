@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from meshgate.errors import InvalidParams
-from meshgate.gateway.webhooks.configs import checked, may_dial
+from meshgate.gateway.webhooks.configs import addresses, checked, may_dial
 from meshgate.networks import networks
 from meshgate.wire.a2a import PushConfig
 from tests.gateway.caller import AGENTS, Caller, counted, publish, refused, state, states, streamed, text
@@ -60,7 +60,9 @@ def test_each_event_is_delivered_in_order_with_the_credentials(each_hub, receive
     actor, login = publish(each_hub), {"scheme": "Basic", "credentials": "s3cret"}
     task = hooked(actor, "count 20", f"{receiver.url}/in?a=%20b", token="m4rk", authentication=login)
     events = receiver.hears("COMPLETED")
-    assert events == list(actor.subscribe(task, after="1"))[1:]
+    # Resumed after its first chunk, a stream has no closing chunk with the whole text, and nor has a webhook.
+    assert events[2:] == list(actor.subscribe(task, after="3"))[1:]
+    assert events[:2] == list(actor.subscribe(task, after="1"))[1:3]
     assert streamed(events) == counted(20)
     names = ("Authorization", "X-A2A-Notification-Token", "Content-Type")
     sent = {(post.path, *map(post.headers.get, names)) for post in receiver.posts}
@@ -220,7 +222,7 @@ def test_a_name_is_judged_by_its_addresses_each_time(monkeypatch):
     with pytest.raises(InvalidParams):
         checked(config, "1.0", "127.0.0.2", [])
     found.append("127.0.0.2")
-    assert configs.addresses("hook.invalid", "127.0.0.2", []) == ["127.0.0.2"]
+    assert addresses("hook.invalid", "127.0.0.2", []) == ["127.0.0.2"]
 
 
 def test_webhooks_that_hang_on_one_path_do_not_hold_up_another_of_that_host(actor, new_receiver):

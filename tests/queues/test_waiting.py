@@ -197,3 +197,21 @@ def test_one_message_sets_off_a_bounded_number_of_turns_and_its_sender_is_told(h
     until(lambda: not any(one["activeCount"] for one in read(hub, "sessions")["sessions"]), 90)
     assert sum(read(hub, "tasks", taskServerId=f"mesh:{name}")["taskTotal"] for name in "abc") == 503
     assert hub.log.count("has set off") == 1
+
+
+def test_a_large_broadcast_is_stored_once_and_each_agent_gets_it_whole(start_hub):
+    hub = start_hub(
+        """
+        from meshgate import agent
+        for number in range(20):
+            agent(name=f"a{number}", project="main")(
+                lambda turn: f"{len(turn.text)} {[len(said.text) for said in turn.history][:1]}"
+            )
+        """
+    )
+    with Hub(hub.url) as client, client.join("main", "me") as me:
+        me.broadcast(os.urandom(500_000).hex())
+        assert [me.receive(30).text for _ in range(20)] == ["1000000 []"] * 20
+        assert me.ask("a0", "more").text == "4 [1000000]"
+    hub.stop()
+    assert (hub.home / "meshgate.sqlite").stat().st_size < 5_000_000

@@ -32,6 +32,7 @@ MODULES = {
     ),
     "operate.audit": ("audit",),
     "operate.tokens": ("token",),
+    "operate.setup": ("export", "apply"),
     "mcp.command": ("mcp",),
     "operate.tools": ("panel", "doctor", "completion"),
     "operate.data": ("backup", "restore", "prune"),

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshgate.errors import MessageRejected, RateLimited, Refused
-from meshgate.gateway import traces
+from meshgate.gateway import shared_inputs, traces
 from meshgate.gateway.access.principal import MESH
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.executors.members import MemberExecutor, as_agent
@@ -94,7 +94,12 @@ class AgentMembers:
             task and awaited and awaited.kind == "ask" and self._takes(tx, me, task, message)
         ):
             return
-        asked = _as_a2a(message)
+        asked = a2a.Message(
+            message.message_id,
+            "ROLE_USER",
+            shared_inputs.parts_to_store(message),
+            metadata=_metadata(message),
+        )
         skill = named_skill(asked, preset) if executor == "worker" else ""
         if cause.root:
             self._count_turn(tx, me, cause.root)
@@ -109,6 +114,7 @@ class AgentMembers:
             caller=_caller(me, message.sender.name),
             caller_name=message.sender.name,
             mesh_sequence=message.sequence,
+            shared_input=message.sequence if shared_inputs.is_shared(message) else task.shared_input,
             cause=cause.root or f"{message.message_ref} {message.created_at}",
             chain=cause.chain,
             alone=cause.alone or answers or bool(skill),
@@ -155,7 +161,7 @@ class AgentMembers:
                 self._lifecycle.set_status(
                     tx, task, states.WORKING, phase="merged", merged_into=running.id, run=1
                 )
-                taken += task.input_size
+                taken += mesh.MAX_CONTENT_BYTES if task.shared_input else task.input_size
         merged = tx.live.group(Task, "merged_into", running.id)
         return [
             opened(row) for task in merged if (row := tx.get(Message, (task.project, task.mesh_sequence)))
@@ -273,10 +279,4 @@ def _metadata(message: mesh.Message) -> dict[str, Any]:
         about
         | {"broadcast": message.target.type == "project", "createdAt": message.created_at}
         | {name: value for name, value in given.items() if value}
-    )
-
-
-def _as_a2a(message: mesh.Message) -> a2a.Message:
-    return a2a.Message(
-        message.message_id, "ROLE_USER", conversion.to_parts(message), metadata=_metadata(message)
     )

@@ -16,6 +16,10 @@ class Call(Frame):
     run: int
 
 
+class GetInput(Call):
+    """Gives `list[Part]`: the content of a message whose `Start` said `fetch`."""
+
+
 class GetHistory(Call):
     """Gives `list[Message]`: the conversation before this turn, oldest first, without file contents."""
 
@@ -127,7 +131,8 @@ class QuestionState(Shape):
 
 
 AnyCall = (
-    GetHistory
+    GetInput
+    | GetHistory
     | TakeInbox
     | GetPeers
     | GetMeshHistory

@@ -174,6 +174,7 @@ class Start(Frame):
     details: Details | None = None
     reads_project: bool = False  # the caller may read the history of the agent's project
     now: int = 0  # for a durable agent: the hub's clock, in microseconds
+    fetch: bool = False  # the message's parts only stand for those that `GetInput` gives
     steps: int = 0  # how many the journal of this turn has
     mark: str = ""
 

@@ -10,6 +10,7 @@ import msgspec
 
 from meshgate.client.a2a.result import Result
 from meshgate.errors import Canceled, MeshgateError, OutcomeUnknown, Unavailable
+from meshgate.gateway import traces
 from meshgate.gateway.cancellation import run_cancellable
 from meshgate.gateway.catalog import outbounds, presets
 from meshgate.gateway.catalog.remote_calls import NO_OUTPUT, Remotes
@@ -87,12 +88,27 @@ class RemoteExecutor:
         if task.tool:  # its task completes whatever the remote's does, which the tool's result tells
             request = msgspec.convert(message.parts[0].data, ToolRequest)
             told = self._remotes.call_tool(
-                task.skill, request, conversation, preset=task.sender, chain=task.chain, task=task.parent
+                task.skill,
+                request,
+                conversation,
+                preset=task.sender,
+                chain=task.chain,
+                task=task.parent,
+                traceparent=traces.below(task),
             )
             return Result(states.COMPLETED, [a2a.Part(data=told)], "", "", "")
         outbound = outbounds.need(self._store.live, presets.outbound_id(task.preset))
         skill = {"skill": named} if (named := (message.metadata or {}).get("skill")) else {}
-        return self._remotes.call(outbound, message.parts, conversation, remote_task, skill, chain, task.id)
+        return self._remotes.call(
+            outbound,
+            message.parts,
+            conversation,
+            remote_task,
+            skill,
+            chain,
+            task.id,
+            traceparent=traces.below(task),
+        )
 
     def _end(self, tx: Tx, task: Task, result: Result, code: str) -> None:
         state, parts = cast(a2a.State, result.state), result.parts

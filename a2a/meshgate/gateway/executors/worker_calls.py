@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshgate.errors import BadRequest, Canceled, Forbidden
-from meshgate.gateway import traces
+from meshgate.gateway import shared_inputs, traces
 from meshgate.gateway.agent_members import AgentMembers
 from meshgate.gateway.catalog import outbounds, profiles
 from meshgate.gateway.tasks import sessions
@@ -39,6 +39,8 @@ class Calls:
     def answer(self, call: calls.AnyCall) -> Any:
         store, task = self._store, self._running(call)
         match call:
+            case calls.GetInput():
+                return shared_inputs.content_of(store, task.project, task.shared_input)
             case calls.GetHistory():
                 return sessions.conversation(store, task.context_id, task.inbound, task.owner, task)
             case calls.TakeInbox():

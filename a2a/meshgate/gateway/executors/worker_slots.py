@@ -116,6 +116,7 @@ def hand_to(tx: Tx, holder: Worker, task: Task) -> None:
         details=traces.for_worker(task, details_of(tx, task)),
         reads_project=bool(task.readable) and task.readable == preset.project,
         now=tx.now() if preset.durable else 0,
+        fetch=bool(task.shared_input) and task.turn == 1,
         steps=task.steps,
         mark=task.mark,
     )

@@ -1,12 +1,13 @@
 """Writes and reads a task's events."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from meshgate.errors import TaskNotFound
-from meshgate.storage import notices
+from meshgate.storage import chunks, notices
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.rows import Event, Hook, Task
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
@@ -28,13 +29,29 @@ def append(
     event: a2a.StreamResponse,
     at: int,
 ) -> Event:
-    """The caller puts the event's number in the task's row."""
+    """Returns the row that holds it. The event's number is `task.seq + 1`, for the caller to put."""
     body = encode(event)
-    row = tx.put(Event(task.id, task.seq + 1, at, kind, len(body), msgspec.Raw(body)))
+    row = Event(task.id, task.seq + 1, at, kind, len(body), msgspec.Raw(body))
     tx.notify(notices.Appended(row))
     if task.hooks:
         tx.later(_wake_hooks, task.id)
-    return row
+    if kind == "artifact" and task.tail:
+        row = chunks.joined(tx.need(Event, (task.id, task.tail)), row) or row
+    return tx.put(row)
+
+
+def following(task_id: str, after: int, limit: int, db: Connection) -> list[Event]:
+    """The next events, one by one: about `limit` of them, or a megabyte."""
+    begun = db.columns(Event, "seq", task=task_id, seq__le=after + 1, order="-seq", limit=1)
+    first = last = begun[0][0] if begun else 0
+    size = 0
+    for last, more, count in db.columns(
+        Event, "seq size count", task=task_id, seq__ge=first, order="seq", limit=limit
+    ):
+        if (size := size + more) > QUICK_BYTES or last + count > after + limit:
+            break
+    rows = db.find(Event, task=task_id, seq__ge=first, seq__le=last, order="seq")
+    return [event for row in rows for event in chunks.unpacked(row) if event.seq > after]
 
 
 def _wake_hooks(tx: Tx, task_id: str) -> None:
@@ -53,9 +70,12 @@ def fold(events: Iterable[Event], into: Fold | None = None) -> Fold:
 def load(store: Store, task: Task, *, through: int | None = None, artifacts: bool = True) -> Fold:
     """The task as it stood at an event: by default, the last one that its row knows."""
     last = task.seq if through is None else through
-    without = {} if artifacts else {"kind__ne": "artifact"}
+    without: dict[str, Any] = {} if artifacts else {"kind__ne": "artifact"}
     read = store.read if last <= QUICK_EVENTS and task.size <= QUICK_BYTES else store.scan
-    return fold(read(lambda db: db.find(Event, task=task.id, seq__le=last, order="seq", **without)))  # type: ignore[arg-type]
+    rows = read(lambda db: db.find(Event, task=task.id, seq__le=last, order="seq", **without))
+    if rows and rows[-1].seq + rows[-1].count > last + 1:
+        rows[-1:] = [event for event in chunks.unpacked(rows[-1]) if event.seq <= last]
+    return fold(rows)
 
 
 def committed(store: Store, task_id: str) -> Task:

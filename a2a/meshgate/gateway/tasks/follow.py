@@ -7,6 +7,7 @@ from typing import Self
 from gevent.event import Event as Signal
 
 from meshgate.errors import Unavailable
+from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import running
 from meshgate.storage import notices
 from meshgate.storage.backends.connection import Connection
@@ -14,7 +15,7 @@ from meshgate.storage.rows import Event
 from meshgate.storage.store import Store
 
 MAX_BUFFER_BYTES = 1 << 20
-_PAGE_BYTES = 1 << 20
+_PAGE_EVENTS = 2000
 
 
 class Follower:
@@ -78,15 +79,9 @@ class Follower:
         return events
 
     def _page(self, db: Connection) -> list[Event]:
-        sizes = db.columns(Event, "seq size", task=self.task_id, seq__gt=self.after, order="seq", limit=2000)
-        if not sizes:
-            raise Unavailable(f"The task {self.task_id} was pruned while it was being read.")
-        last, total = self.after, 0
-        for last, size in sizes:  # noqa: B007
-            total += size
-            if total > _PAGE_BYTES:
-                break
-        return db.find(Event, task=self.task_id, seq__gt=self.after, seq__le=last, order="seq")
+        if events := event_log.following(self.task_id, self.after, _PAGE_EVENTS, db):
+            return events
+        raise Unavailable(f"The task {self.task_id} was pruned while it was being read.")
 
 
 class Followers:

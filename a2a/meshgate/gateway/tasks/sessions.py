@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from meshgate.gateway import shared_inputs
 from meshgate.gateway.executors.worker_slots import tell_worker
 from meshgate.gateway.tasks import event_log, listing
 from meshgate.gateway.tasks.lifecycle import Lifecycle
@@ -33,6 +34,11 @@ def conversation(
         while asking and events and (events[-1].kind != "settled" or events[-1].at > asking.began):
             events.pop()  # so a replay reads what the first run read
         found = _turns(events)
+        if found and task.shared_input:
+            said = found[0][1]
+            said[0] = _light(
+                replace(said[0], parts=shared_inputs.content_of(store, task.project, task.shared_input))
+            )
         size += len(encode(found))
         if turns and size > MAX_BYTES:
             break

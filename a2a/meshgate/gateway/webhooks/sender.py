@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -30,6 +32,7 @@ TRIES = 300  # about a day; then what waits for that webhook is given up
 TRIES_WHEN_REFUSED = 3  # for an answer that says not to send this again
 ROUND_SECONDS = 1.0  # of sending, for each commit; a hub that dies sends that much again
 LOOK_SECONDS = 0.01  # so that a long outbox is not gone through at every commit
+_PAGE_EVENTS = 50
 _WORTH_RETRYING = (401, 403, 404, 408, 425, 429)
 
 logger = logging.getLogger("meshgate")
@@ -115,7 +118,7 @@ class WebhookSender:
         sent, end = hook.sent, time.monotonic() + ROUND_SECONDS
         addresses: list[str] = []
         with self._hosts.using(hook.url) as host:
-            while event := self._after(hook.task, sent, end):
+            for event in self._events(hook.task, sent, end):
                 if not (body := self._body(hook, event)):
                     gevent.sleep(0)  # reading SQLite does not let anything else run
                 elif fault := self._post(hook, body, host, addresses):
@@ -125,16 +128,21 @@ class WebhookSender:
                     break
         return sent, None
 
-    def _after(self, task_id: str, seq: int, end: float) -> Event | None:
-        """While the task runs, it waits for the next event until `end`."""
+    def _events(self, task_id: str, seq: int, end: float) -> Iterator[Event]:
+        while events := self._after(task_id, seq, end):
+            yield from events
+            seq = events[-1].seq
+
+    def _after(self, task_id: str, seq: int, end: float) -> list[Event]:
+        """While the task runs, it waits for the next events until `end`."""
         with self._followers.follow(task_id) as follower:
             follower.after = seq
-            event = self._store.read(lambda db: db.get(Event, (task_id, seq + 1)))
-            if event or not self._store.live.get(Task, task_id):
-                return event
+            events = self._store.read(partial(event_log.following, task_id, seq, _PAGE_EVENTS))
+            if events or not self._store.live.get(Task, task_id):
+                return events
             with suppress(Unavailable):  # the hub is stopping, and what was sent is still to be recorded
-                return next(iter(follower.take(max(end - time.monotonic(), 0))), None)
-        return None
+                return follower.take(max(end - time.monotonic(), 0))
+        return []
 
     def _body(self, hook: Hook, event: Event) -> bytes:
         if event.kind == "message":

@@ -145,12 +145,3 @@ AnyCall = (
     | GetJournal
     | AskQuestion
 )
-
-
-class Ask(Tell):
-    wait: float = 20.0
-
-
-class CallTool(Call):
-    name: str
-    request: ToolRequest

@@ -1,4 +1,4 @@
-"""Each copy here is installed from a git repository in a temporary folder, or from a made-up index."""
+"""Each copy here is installed from a git repository in a temporary folder."""
 
 import json
 import subprocess
@@ -79,23 +79,26 @@ def test_a_source_that_cannot_be_asked(installed, tmp_path, record, said):
     assert verdict(answer) == (False, None, False, False) and said in answer["error"]
 
 
-@pytest.mark.parametrize(
-    ("reply", "latest"),
-    [
-        (http(200, {"versions": ["0.0.1", "99.0.0", "100.0.0a1"]}), "99.0.0"),
-        (http(200, b"<html>"), None),
-        (http(200, {"versions": None}), None),
-        (http(404), None),
-    ],
-)
-def test_an_index(installed, monkeypatch, reply, latest):
-    installed()
-    with Fake() as index:
-        index.on("/simple/meshgate/", reply)
-        monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//me:index-secret@") + "/simple/")
+def test_an_editable_checkout_s_egg_info_does_not_hide_its_record(
+    installed, repository, tmp_path, monkeypatch
+):
+    git("clone", repository, checkout := tmp_path / "checkout")
+    installed(url=checkout.as_uri(), dir_info={"editable": True})
+    (egg := checkout / "a2a/meshgate.egg-info").mkdir(parents=True)
+    (egg / "PKG-INFO").write_text(f"Name: meshgate\nVersion: {__version__}\n")
+    monkeypatch.syspath_prepend(egg.parent)
+    assert Checker()()["source"] == str(repository)
+
+
+def test_no_package_index_is_asked(installed, monkeypatch):
+    site = installed()
+    with Fake() as index, monkeypatch.context() as patch:
+        index.on("/simple/meshgate/", http(200, {"versions": ["99.0.0"]}))
+        patch.setenv("PIP_INDEX_URL", f"{index.url}/simple/")
+        patch.setattr("sys.path", [str(site)])
         answer = Checker()()
-    assert verdict(answer) == (bool(latest), latest, bool(latest), False)
-    assert bool(answer["error"]) != bool(latest) and "index-secret" not in json.dumps(answer)
+    assert verdict(answer) == (False, None, False, False) and "no record" in answer["error"]
+    assert not any(index.seen.values())
 
 
 def test_the_command(installed, repository, start_hub):

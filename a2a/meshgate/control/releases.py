@@ -14,7 +14,6 @@ from urllib.parse import unquote, urlsplit
 from meshgate.errors import MeshgateError
 
 ASK_SECONDS = 10
-DEFAULT_INDEX = "https://pypi.org/simple"
 
 _PIP = f"{shlex.quote(sys.executable)} -m pip install"
 
@@ -30,11 +29,15 @@ class Origin(NamedTuple):
 
 
 def origin() -> Origin:
-    """By the record that installers leave (PEP 610). With none, it came from an index."""
-    record = json.loads(metadata.distribution("meshgate").read_text("direct_url.json") or "{}")
+    """By the record that installers leave (PEP 610).
+
+    An editable checkout also has a `meshgate.egg-info`, with no record, which may be found first.
+    No package index is ever asked: whatever one has under this name is somebody else's.
+    """
+    records = (one.read_text("direct_url.json") for one in metadata.distributions(name="meshgate"))
+    record = json.loads(next(filter(None, records), "{}"))
     if not record:
-        index = os.environ.get("PIP_INDEX_URL") or DEFAULT_INDEX
-        return Origin(_bare(index), lambda: _in_index(index), lambda _: f"{_PIP} --upgrade meshgate")
+        raise NoAnswer("This copy has no record of where it came from. Install it from its git repository.")
     url: str = record["url"]
     if record.get("vcs_info", {}).get("vcs") == "git":
         return Origin(url, lambda: _tags(url), lambda tag: f"{_PIP} {shlex.quote(f'git+{url}@{tag}')}")
@@ -79,22 +82,6 @@ def _git(*arguments: str) -> str:
         why = done.stderr.strip().partition("\n")[0]
         raise NoAnswer(f"git failed: {_bare(why)[:200]}")
     return done.stdout.strip()
-
-
-def _in_index(index: str) -> list[str]:
-    """By the simple API in JSON (PEP 691, PEP 700)."""
-    import requests
-
-    headers = {"Accept": "application/vnd.pypi.simple.v1+json"}
-    try:
-        response = requests.get(f"{index.rstrip('/')}/meshgate/", headers=headers, timeout=ASK_SECONDS)
-        if not response.ok:
-            raise NoAnswer(f"The package index answered with HTTP {response.status_code}.")
-        return list(map(str, response.json()["versions"]))
-    except (ValueError, LookupError, TypeError):
-        raise NoAnswer("The package index did not answer with a list of versions.") from None
-    except requests.RequestException:
-        raise NoAnswer("Cannot reach the package index.") from None
 
 
 def _bare(text: str) -> str:

@@ -1,38 +1,49 @@
 // Posts forms and buttons as JSON. What they send, and what follows, is in their data attributes.
-import { $, ask, go, keepKey, refresh, toast } from "./page.js";
+import { clear, forgetAll, inputsOf, isChanged, nameOf, typed } from "./drafts.js";
+import { $, ask, go, keepKey, refresh, say, toast } from "./page.js";
 
 const MAX_ATTACHED_BYTES = 4 << 20;
-const UNREACHABLE = { ok: false, message: "The hub did not answer, so this may or may not have been done." };
 const READERS = {
   text: (value) => value.trim(),
+  password: (value) => value,
   textarea: (value) => value,
   number: Number,
   days: (value) => Math.round(value * 86_400_000),
   list: (value) => value.split(/[\s,]+/).filter(Boolean),
+  // Checked, and then sent as it was typed, so that a long number keeps its digits.
+  json: (value) => (JSON.parse(value), value),
+  "json-string": JSON.stringify,
 };
 
-// Only what was changed is sent, so that an edit undoes nobody else's and an empty token keeps the old one.
-export async function fieldsOf(form) {
+// A form with data-edits sends only what was changed, so that it undoes nobody else's edit.
+async function fieldsOf(form) {
   const fields = JSON.parse(form.dataset.fields ?? "{}");
-  for (const input of form.querySelectorAll("[name]")) {
+  for (const input of inputsOf(form)) {
     const { name, type, value } = input;
-    if (type === "checkbox") {
-      if (input.checked !== input.defaultChecked) fields[name] = input.checked;
-    } else if (type === "file") {
-      fields[name] = await Promise.all([...input.files].map(attachment));
-    } else if (type === "hidden" || input.required || value !== input.defaultValue) {
-      fields[name] = (READERS[input.dataset.as ?? type] ?? READERS.text)(value);
-    }
+    const wanted = type === "hidden" || ("edits" in form.dataset ? isChanged(input) : value !== "");
+    if (!wanted) continue;
+    if (type === "file") fields[name] = await Promise.all([...input.files].map((file) => attachment(name, file)));
+    else if (type !== "checkbox") fields[name] = read(input);
+    else if (!input.hasAttribute("value")) fields[name] = input.checked;
+    else if (input.checked) (fields[name] ??= []).push(value);
   }
   return form.dataset.with ? { ...(await fieldsOf($(form.dataset.with))), ...fields } : fields;
 }
 
-function attachment(file) {
+function read({ name, type, value, dataset }) {
+  try {
+    return (READERS[dataset.as ?? type] ?? READERS.text)(value);
+  } catch {
+    throw { ok: false, field: name, message: say("notJson") };
+  }
+}
+
+function attachment(field, file) {
   return new Promise((resolve, reject) => {
-    const refuse = (why) => reject({ ok: false, field: "attachments", message: `${file.name} ${why}.` });
-    if (file.size > MAX_ATTACHED_BYTES) return refuse("is over the 4 MiB that a message holds");
+    const refuse = (why) => reject({ ok: false, field, message: say(why, { name: file.name }) });
+    if (file.size > MAX_ATTACHED_BYTES) return refuse("tooLarge");
     const reader = new FileReader();
-    reader.onerror = () => refuse("cannot be read");
+    reader.onerror = () => refuse("unreadable");
     reader.onload = () => {
       const data = reader.result.split(";base64,")[1] ?? "";
       resolve({ name: file.name, payload: { encoding: "base64", data, uncompressedBytes: file.size } });
@@ -41,13 +52,20 @@ function attachment(file) {
   });
 }
 
-export async function post(element, fields, read = (response) => response.json()) {
+// An element's requests have one id until one succeeds, so the hub does the same request only once.
+export async function post(element, fields) {
+  const slot = `meshgate request ${element.dataset.post ?? nameOf(element)}`;
+  const requestId = sessionStorage.getItem(slot) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(slot, requestId);
   try {
-    const answer = await read(await ask(element.dataset.url ?? "act", { method: "POST", body: JSON.stringify(fields) }));
+    const response = await ask(element.dataset.url ?? "act", { method: "POST", body: JSON.stringify({ ...fields, requestId }) });
+    const answer = await response.json();
+    if (answer.ok) sessionStorage.removeItem(slot);
     if ("key" in answer) keepKey(answer.key);
+    if (answer.key === "") forgetAll(); // signed out
     return answer.error ? { ok: false, message: answer.error.message } : answer;
   } catch {
-    return UNREACHABLE;
+    return { ok: false, message: say("unreachable") };
   }
 }
 
@@ -63,25 +81,40 @@ async function busy(element, work) {
   }
 }
 
-export async function submit(form, send = post) {
-  const answer = await busy(form, () => {
-    forgive(form);
-    return fieldsOf(form).then((fields) => send(form, fields), (refusal) => refusal);
-  });
+function send(form) {
+  forgive(form);
+  return fieldsOf(form).then((fields) => post(form, fields), (refusal) => refusal);
+}
+
+export async function submit(form) {
+  if (form.dataset.preview) return preview(form);
+  const sent = typed(form);
+  const answer = await busy(form, () => send(form));
   if (!answer) return;
   if (!answer.ok) return blame(form, answer);
-  if (answer.html) {
-    $(form.dataset.into).innerHTML = answer.html;
-    $(form.dataset.into).querySelector("input, button").focus();
-    await refresh();
-  } else if (send === post) {
-    clear(form);
-    await proceed(form, answer);
-  }
+  clear(form, sent);
+  if (form.dataset.with) clear($(form.dataset.with));
+  if (form.popover) form.hidePopover();
+  if (!answer.html) return proceed(form, answer);
+  $(form.dataset.into).insertAdjacentHTML("afterbegin", answer.html);
+  $(form.dataset.into).querySelector("button").focus();
+  await refresh();
+}
+
+// A form that changes nothing, and shows what the next step would do. Only an answer to what it now says is shown.
+async function preview(form) {
+  const asked = JSON.stringify(typed(form));
+  Object.assign(form, { ariaBusy: "true", asked }).dataset.keep = "";
+  const answer = await send(form);
+  if (form.asked === asked) form.ariaBusy = null;
+  if (JSON.stringify(typed(form)) !== asked || !form.isConnected) return;
+  if (!answer.ok) return blame(form, answer);
+  $(form.dataset.preview).innerHTML = answer.html;
+  $(form.dataset.preview).querySelector("input:not([type=hidden]), button")?.focus();
 }
 
 export async function press(button) {
-  const fields = JSON.parse(button.dataset.post);
+  const fields = JSON.parse(button.dataset.post); // as it is now: the page may change behind the question
   if (button.dataset.ask && !(await confirmed(button))) return;
   const answer = await busy(button, () => postUntilDone(button, fields));
   if (!answer) return;
@@ -92,33 +125,22 @@ export async function press(button) {
   await refresh();
 }
 
-// A long job answers in rounds, each with its counts and the place to resume from.
+// A prune answers in rounds, each with its counts and the place to resume from.
 async function postUntilDone(button, fields) {
-  let answer = await post(button, fields);
-  const totals = { ...answer.counts };
-  while (answer.resume) {
-    toast(answer.message);
-    answer = await post(button, { ...fields, resume: answer.resume });
-    if (!answer.ok) break;
-    for (const noun in totals) totals[noun] += answer.counts[noun];
-    const told = Object.entries(totals).map(([noun, count]) => `${count.toLocaleString("en")} ${noun}`);
-    answer.message = `Removed ${told.join(", ")}${answer.resume ? " so far" : ""}.`;
+  const totals = {};
+  for (let resume; ; ) {
+    const answer = await post(button, { ...fields, resume });
+    if (!answer.counts) return answer;
+    for (const noun in answer.counts) totals[noun] = (totals[noun] ?? 0) + answer.counts[noun];
+    if (!(resume = answer.resume)) return { ...answer, message: say("pruned", totals) };
+    toast(say("pruning", totals));
   }
-  return answer;
 }
 
 function proceed(element, answer) {
-  if (answer.message) toast(answer.message);
+  if (answer.message) toast(answer.message, answer.warning);
   const next = element.dataset.then;
-  return next ? go(next.replace("{id}", encodeURIComponent(answer.id))) : refresh();
-}
-
-function clear(form) {
-  const sticky = [...form.querySelectorAll("[data-sticky]")].map((input) => [input, input.value]);
-  form.reset();
-  for (const [input, value] of sticky) input.value = value;
-  delete form.dataset.keep;
-  if (form.popover) form.hidePopover();
+  return next ? go(next.replace("{id}", encodeURIComponent(answer.id)), element) : refresh();
 }
 
 function confirmed(button) {
@@ -130,13 +152,20 @@ function confirmed(button) {
   return new Promise((resolve) => (dialog.onsubmit = ({ submitter }) => resolve(submitter.value === "yes")));
 }
 
-function blame(form, { field, message }) {
-  const name = field?.split(/[.[]/).at(field.startsWith("message.") ? -1 : 0);
-  const input = [...form.querySelectorAll("[name]:not([type=hidden])")].find((one) => one.name === name);
-  const note = Object.assign(document.createElement("p"), { className: "notice refusal", role: "alert", textContent: message });
+// Puts a refusal beside its field, under the field's label. `reason` is the message without the API's name for it.
+function blame(form, { field = "", message, reason = message }) {
+  forgive(form);
+  const named = (name) => inputsOf(form).find((one) => one.name === name && one.type !== "hidden");
+  const path = field.split(/[.[]/);
+  const input = named(field) ?? named(path[0]) ?? named(path.at(-1));
+  const label = input?.closest(".field").querySelector("span")?.textContent ?? input?.ariaLabel;
+  const textContent = input ? say("refusal", { label, reason }) : reason;
+  const note = Object.assign(document.createElement("p"), { className: "notice refusal", role: "alert", textContent });
   (input?.closest(".pair, .inline") ?? input?.closest(".field") ?? form.lastElementChild).after(note);
+  input?.closest("details")?.setAttribute("open", "");
   input?.setAttribute("aria-invalid", "true");
   input?.focus();
+  if (!form.isConnected) toast(message, true);
 }
 
 function forgive(form) {

@@ -1,29 +1,31 @@
 // Makes the page like a fresh copy of it, touching only what differs, so that focus and selection stay.
 // An element with data-keep belongs to the browser: a form that is being filled in, for one.
+// In the list `held`, rows change but none comes, goes or moves: the pointer is on one of their buttons.
 
 const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.getAttribute?.("id") ?? ""}`;
 
-export function morph(old, fresh) {
+export function morph(old, fresh, held) {
   if (!(old instanceof Element)) {
     if (old.data !== fresh.data) old.data = fresh.data;
   } else if (!old.hasAttribute("data-keep") && !old.isEqualNode(fresh)) {
     for (const name of old.getAttributeNames()) {
-      if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+      if (name !== "open" && name !== "tabindex" && !fresh.hasAttribute(name)) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
       if (old.getAttribute(name) !== value) old.setAttribute(name, value);
     }
-    morphChildren(old, fresh);
+    morphChildren(old, fresh, held);
   }
 }
 
-function morphChildren(old, fresh) {
+function morphChildren(old, fresh, held) {
   const spare = Map.groupBy(old.childNodes, kindOf);
   const wanted = [...fresh.childNodes].map((child) => {
     const match = spare.get(kindOf(child))?.shift();
-    if (match) morph(match, child);
+    if (match) morph(match, child, held);
     return match ?? child;
   });
+  if (old === held) return;
   for (const unused of [...spare.values()].flat()) unused.remove();
   // Moving an element would close it or take its focus, so text is what moves.
   const elements = wanted.filter((node) => node instanceof Element);

@@ -1,16 +1,24 @@
 // Asks the hub, with this browser's key, and keeps the page current.
+import { restore } from "./drafts.js";
 import { morph } from "./morph.js";
 
-const EVERY_MS = 2000;
 const HIDDEN_EVERY_MS = 30_000;
 const PATIENCE_MS = 5000;
 const KEY = `meshgate ${new URL(".", location).pathname}`;
+// How long a page rests, given what its last answer took. A task or a conversation can be of any size.
+const PACES = {
+  steady: () => 2000,
+  "by-cost": (took) => Math.max(2000, 20 * took),
+  brisk: (took) => Math.max(250, 5 * took),
+};
 
 export const $ = (id) => document.getElementById(id);
 
 let timer;
 let latest = 0;
 let shown;
+let inPlace;
+let aimed; // the row whose button the pointer rests on
 let toastTimer;
 
 export function keepKey(key) {
@@ -22,6 +30,11 @@ export function ask(url, options = {}) {
   return fetch(url, { headers, ...options });
 }
 
+// One of the sentences that the frame has for this script, in the page's language.
+export function say(name, values = {}) {
+  return JSON.parse($("words").textContent)[name].replace(/\{(\w+)\}/g, (_, key) => values[key].toLocaleString("en"));
+}
+
 export function toast(text, bad = false) {
   $("toast").textContent = text;
   $("toast").className = bad ? "bad" : "";
@@ -29,54 +42,75 @@ export function toast(text, bad = false) {
   toastTimer = setTimeout(() => ($("toast").textContent = ""), bad ? 10_000 : 4000);
 }
 
-export function go(url) {
+export function aim(target) {
+  aimed = target?.closest("button, a")?.closest(":is(tr, li, article)[data-key]");
+}
+
+// A tab, a filter and the like change only what is below them, so the page keeps its scroll and focus.
+export function go(url, from) {
+  inPlace = from?.closest(".tabs, .filters, .rest, #console");
   if (new URL(url, location).href !== location.href) history.pushState(null, "", url);
   $("quick")?.hidePopover();
   return refresh();
 }
 
+// Where this tab last was on a page, with its filters.
+export const lastAt = (url) => sessionStorage.getItem(`meshgate at ${new URL(url).pathname}`) ?? url;
+
 export async function refresh() {
   clearTimeout(timer);
-  const [mine, began, url] = [++latest, performance.now(), location.pathname + location.search];
+  const [mine, began] = [++latest, performance.now()];
   const silence = setTimeout(() => mine === latest && ($("offline").hidden = false), PATIENCE_MS);
-  const fresh = await load(url);
+  const [fresh, movedTo] = await load(location.pathname + location.search);
   clearTimeout(silence);
   if (mine !== latest) return;
   $("offline").hidden = Boolean(fresh);
-  if (fresh) show(fresh, url);
-  const pace = fresh ? $("main").dataset.pace : "steady";
-  // A task or a conversation can be of any size, so a slow one is asked for less often.
-  const rest = pace === "by-cost" ? 20 * (performance.now() - began) : 0;
-  if (pace !== "never") timer = setTimeout(refresh, Math.max(document.hidden ? HIDDEN_EVERY_MS : EVERY_MS, rest));
+  if (movedTo) history.replaceState(null, "", movedTo);
+  if (fresh) show(fresh, location.pathname + location.search);
+  const rest = PACES[fresh ? $("main").dataset.pace : "steady"]?.(performance.now() - began);
+  if (rest) timer = setTimeout(refresh, Math.max(document.hidden ? HIDDEN_EVERY_MS : 0, rest));
 }
 
 export async function checkForUpdate(query = "") {
   const bar = $("update");
-  bar.textContent = "Checking for updates…";
+  bar.textContent = say("checking");
   const response = await ask(`update${query}`).catch(() => null);
   if (response?.ok) bar.innerHTML = await response.text();
-  else bar.textContent = "The update check failed: the hub did not answer.";
+  else bar.textContent = say("unchecked");
 }
 
 async function load(url) {
   try {
     const response = await ask(url, { signal: AbortSignal.timeout(6 * PATIENCE_MS) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    return fresh.getElementById("main") && fresh; // a proxy's error page has none
+    return fresh.getElementById("main") ? [fresh, response.redirected && response.url] : []; // a proxy's error page has none
   } catch {
-    return null;
+    return [];
   }
 }
 
 function show(fresh, url) {
-  const focused = document.activeElement;
+  const around = [];
+  for (let element = document.activeElement; element; element = element.parentElement) around.push(element);
   const moved = shown !== undefined && shown !== url;
-  const leaves = moved && !focused.matches(".tabs a, .filters a"); // a tab changes only what is below it
+  const leaves = moved && !inPlace;
   if (leaves) $("main").replaceChildren();
-  shown = url;
+  [shown, inPlace] = [url, null];
+  sessionStorage.setItem(`meshgate at ${location.pathname}`, url);
   document.title = fresh.title;
-  morph(document.body, fresh.body);
+  morph(document.body, fresh.body, !moved && aimed?.matches(":hover") && aimed.parentNode);
+  if (moved) for (const form of document.querySelectorAll("form[role=search]")) form.reset();
+  restore();
   if (leaves) scrollTo(0, 0);
-  (leaves && !focused.closest("#top nav") ? $("main") : focused).focus({ preventScroll: true });
+  refocus(leaves && !around[0].closest("#top nav") ? [$("main")] : around);
   if ($("update")?.textContent === "") checkForUpdate();
+  dispatchEvent(new Event("shown"));
+}
+
+// `around` is the element that had the focus, and its ancestors. If it has gone, what took its place gets the focus.
+function refocus(around) {
+  const nearest = around.find((element) => element.isConnected);
+  const heir = nearest === around[0] ? nearest : (nearest.querySelector("textarea") ?? nearest);
+  if (heir !== around[0] && heir.tabIndex < 0) heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
 }

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from meshgate import __version__
 from tests.support.git import git
 
-LISTS = [f"activity?list={name}" for name in ("tasks", "sessions", "callers", "workers", "audit")]
+LISTS = [f"activity?list={name}" for name in ("tasks", "sessions", "callers", "queues", "workers", "audit")]
 
 
 def test_empty_pages_say_what_to_do(blank, start_hub, env):

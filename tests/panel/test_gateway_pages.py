@@ -59,14 +59,15 @@ def test_an_inbound_from_create_to_remove(tab, hub):
 def test_the_console_streams_and_shows_the_task(tab, hub, tmp_path):
     tab.open("inbound")
     tab.press("Test", tab.card("helper"))
-    tab.field("#console", "skill").select_option("sum")
+    tab.press("sum", "#skills")
+    tab.shows("#skills [aria-current]", "sum")
     tab.submit("#console", text=str(gate := tmp_path / "gate"), contextId="mine")
     expect(tab.locator("#result-text")).to_have_text("sum heard")
     tab.shows("#result-state", "working")
     gate.touch()
     expect(tab.locator("#result-text")).to_have_text(f"sum heard {gate}")
-    expect(tab.locator("#result-json")).to_be_visible()
-    task = json.loads(tab.locator("#result-json").inner_text())
+    tab.click("#result-json summary")
+    task = json.loads(tab.locator("#result-json pre").inner_text())
     assert task == hub.rpc("helper", "GetTask", {"id": task["id"]}, headers=hub.admin)["result"]
     assert (task["contextId"], task["status"]["state"]) == ("mine", "TASK_STATE_COMPLETED")
 
@@ -74,15 +75,15 @@ def test_the_console_streams_and_shows_the_task(tab, hub, tmp_path):
 def test_the_console_answers_a_question_cancels_and_refuses(tab):
     tab.open("console?id=helper")
     tab.submit("#console", text="ask")
-    tab.shows("#result-status", "Which one?")
-    asked = tab.field("#console", "taskId").input_value()
-    tab.submit("#console", text=MARKUP)
+    tab.shows(".asking", "Which one?")
+    asked = tab.url.rpartition("=")[2]
+    tab.submit(".asking", text=MARKUP)
     expect(tab.locator("#result-text")).to_have_text(f"chat heard {MARKUP}")
     tab.shows("#result-json", f'"id": "{asked}"')
     tab.submit("#console", text="/never")
     tab.confirm("Cancel task")
     tab.shows("#result-state", "canceled")
-    tab.submit("#console", contextId="c" * 600)
+    tab.submit("#console", text="hi", contextId="c" * 600)
     tab.refused("#console", "contextId", "512")
 
 
@@ -107,9 +108,9 @@ def test_an_outbound_from_import_to_remove(tab, hub, remote):
     for words in ("7.1", MARKUP, "Second", f"{remote.url}/rpc"):
         tab.shows("#review", words)
     assert read(hub, "outbounds") == []
-    tab.submit("#connect", name="far", project="no good")
-    tab.refused("#connect", "project", "not a valid project name")
-    tab.submit("#connect", project="", timeoutMs="5000")
+    tab.submit("#connect", name="f" * 101)
+    tab.refused("#connect", "name", "Name: Must have at most 100 characters.")
+    tab.submit("#connect", name="far", timeoutMs="5000")
     card = tab.card("far")
     for words in ("connected", "7.1", "2 tools from 2 skills"):
         expect(card).to_contain_text(words)
@@ -171,10 +172,12 @@ def test_a_token_is_shown_once_and_revoked(tab, hub):
 
     tab.press("Admin", "#top")
     tab.field("#new-token", "metrics").check()
-    tab.submit("#new-token form", name="ci", inbounds="helper", projects="main, other")
+    for choice in ("helper", "main"):
+        tab.get_by_label(choice, exact=True).check()
+    tab.submit("#new-token form", name="ci")
     token = tab.locator("#secret pre").inner_text()
     expect(tab.row("ci").locator(".chip")).to_have_text(
-        ["inbound helper", "project main", "project other", "metrics"]
+        ["Inbound helper", "Project main", "Metrics"]
     )
     assert status() == 200
     tab.open("admin")

@@ -45,8 +45,7 @@ def test_a_project_is_created_and_deleted(tab, client):
     tab.press("Delete project")
     tab.press("Go back", "#confirm")
     with client.join("fresh", "alice"):
-        tab.confirm("Delete project")
-        tab.shows("#toast", "members present (alice)")
+        expect(tab.get_by_role("button", name="Delete project")).to_be_disabled()
     tab.shows("#roster", "Nobody is here")
     tab.confirm("Delete project")
     expect(tab.locator("#projects")).not_to_contain_text("fresh")
@@ -99,15 +98,16 @@ def test_an_agent_works_and_answers(tab, tmp_path):
     tab.shows("#badge", "Not joined")
 
 
-def test_mail_waits_for_its_owner_whoever_borrows_the_name(tab, hub, client, project):
+def test_mail_waits_for_its_owner_whose_name_cannot_be_borrowed(tab, hub, client, project):
     client.join(project, "alice").close()
     until(lambda: not peers(hub, project))
     join(tab)
     tab.submit("#send", to="alice", text="For later.")
     tab.shows("#history .outcome", "queued")
     tab.shows("#roster", "1 message waiting")
-    hub.act("mesh.join", project=project, name="alice")
-    hub.act("mesh.leave")
+    tab.press("Leave")
+    tab.submit("#join", name="alice")
+    tab.refused("#join", "name", "is a member who is away")
     with client.join(project, "alice") as alice:
         assert alice.receive(timeout=20).text == "For later."
 
@@ -128,10 +128,15 @@ def test_attachments_go_both_ways_and_never_render(tab, hub, client, project):
 
     tab.shows("#history li:first-child", MARKUP)
     expect(tab.locator("main img")).to_have_count(0)
-    for label, content in (("ä #1.html", page), (MARKUP[:8], page), ("The whole text", long.encode())):
+    for label, content in (("ä #1.html", page), (MARKUP[:8], page)):
         with tab.expect_download() as download:
             tab.locator("#history a", has_text=label).click()
         assert download.value.path().read_bytes() == content
+    tab.press("The whole text", "#history")
+    expect(tab.locator("#message .text")).to_have_text(long)
+    with tab.expect_download() as download:
+        tab.press("Download")
+    assert download.value.path().read_text() == long
     query = {"ref": f"{project}:1", "name": "ä #1.html"}
     direct = hub.http.get(f"{hub.url}/panel/download", params=query, headers=hub.admin)
     assert direct.headers["Content-Type"] == "application/octet-stream"

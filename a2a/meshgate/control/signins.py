@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from meshgate.control.actions import operator
 from meshgate.control.core import Core
 from meshgate.errors import Unavailable
 from meshgate.gateway.catalog.credentials import digest
@@ -28,6 +29,9 @@ class Grant(msgspec.Struct):
     admin: str  # the digest of the token that it stands for, and ends with
     key: str = ""  # the digest of the key that goes with a cookie
 
+    def has_key(self, key: str) -> bool:
+        return self.key == digest(key)
+
 
 def link(core: Core, admin: str) -> str:
     """The path and query of a link that signs in."""
@@ -41,12 +45,30 @@ def begin(core: Core, admin: str) -> tuple[str, str]:
     return _issue(core, "cookie", Grant(now_us() + COOKIE_SECONDS * 1_000_000, admin, digest(key))), key
 
 
+def redeem(core: Core, ticket: str) -> tuple[str, str] | None:
+    """A cookie and its key, for a link that is good. It is then used up."""
+
+    def use(tx: Tx) -> bool:
+        if row := tx.get(Setting, _name("link", ticket)):
+            tx.delete(row)
+        return bool(row)
+
+    grant = find(core, "link", ticket)
+    return begin(core, grant.admin) if grant and core.store.write(use) else None
+
+
 def end(core: Core, cookies: list[str]) -> None:
     def write(tx: Tx) -> None:
         for cookie in cookies:
             tx.delete(Setting(_name("cookie", cookie), ""))
+        operator.sign_out(tx)
 
     core.store.write(write)
+
+
+def hub_mark(core: Core) -> str:
+    """Tells this hub's cookies from those of other hubs on the same host."""
+    return digest(f"cookie {core.admin_token}")[:8]
 
 
 def find(core: Core, kind: Kind, secret: str) -> Grant | None:

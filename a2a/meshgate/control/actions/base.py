@@ -7,7 +7,8 @@ import msgspec
 from msgspec import UNSET, Meta
 
 from meshgate.control.core import Core
-from meshgate.storage.rows import Audit, Task
+from meshgate.errors import Conflict
+from meshgate.storage.rows import Audit, IdempotencyKey, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import new_id
 
@@ -18,20 +19,40 @@ Line = Annotated[str, Meta(max_length=2048, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
 Name = Annotated[str, Meta(max_length=100, pattern=r"\A(?!\s*\Z)[^\x00-\x1f\x7f]*\Z")]
 Text = Annotated[str, Meta(max_length=4000, pattern=r"\A[^\x00]*\Z")]
 
+# Their write is only the entry in the audit. The work that follows is harmless twice, or has its own guard.
+_REPEATABLE = frozenset({"data.prune", "inbound.sendTest", "outbound.refresh"})
+
+
+class DoneAlready(Conflict):
+    """The same request has been carried out before."""
+
+    def __init__(self, made: str) -> None:
+        super().__init__("This was done already, and nothing more was changed.")
+        self.made = made  # the id of what it made or changed
+
 
 class Context:
-    """One action under way: who asked, and its entry in the audit."""
+    """One action under way: who asked, and its entry in the audit.
 
-    def __init__(self, core: Core, kind: str, source: str, base_url: str) -> None:
-        self.core, self.kind, self.source, self.base_url = core, kind, source, base_url
+    `key` is a digest of a request that has a `requestId`. A write is made only once for each key.
+    """
+
+    def __init__(self, core: Core, kind: str, source: str, base_url: str, key: str = "") -> None:
+        self.core, self.kind, self.source, self.base_url, self.key = core, kind, source, base_url, key
 
     def write(self, change: Callable[[Tx], T], detail: str = "") -> T:
+        once = f"action:{self.key}" if self.key and self.kind not in _REPEATABLE else ""
+
         def audited(tx: Tx) -> T:
+            if once and (earlier := tx.get(IdempotencyKey, once)):
+                raise DoneAlready(earlier.task)
             row: Any = change(tx)
             tx.later(self.core.gateway.members.arrange)  # an outbound may have joined or left a project
             server_id = getattr(row, "inbound", getattr(row, "id", ""))
             task_id = row.id if isinstance(row, Task) else ""
             tx.put(Audit(new_id(), tx.now(), self.kind, server_id, task_id, self.source, detail))
+            if once:
+                tx.put(IdempotencyKey(once, getattr(row, "id", detail), 0, tx.now()))
             result: T = row
             return result
 

@@ -1,17 +1,19 @@
 """Actions on inbounds."""
 
 from collections.abc import Callable
+from mimetypes import guess_type
 from typing import Any
 
 from msgspec import UNSET, UnsetType
 
 from meshgate.control.actions.base import Action, Answer, ById, Context, Line, Name, Text
-from meshgate.errors import Conflict
+from meshgate.errors import BadRequest, Conflict
 from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import ADMIN, Origin, Principal
 from meshgate.gateway.catalog import credentials, inbounds
+from meshgate.storage.rows import Inbound
 from meshgate.storage.transaction import Tx
-from meshgate.wire import a2a
+from meshgate.wire import a2a, content, mesh
 from meshgate.wire.text import new_id
 
 
@@ -53,7 +55,13 @@ class UpdateInbound(_InboundFields, kw_only=True):
     name: Name | UnsetType = UNSET
 
     def run(self, context: Context) -> Answer:
-        self.save(context, lambda tx, **fields: inbounds.update(tx, self.id, **fields))
+        def update(tx: Tx, **fields: Any) -> Inbound:
+            if self.auth_token_env == "" and not self.token and inbounds.need(tx.live, self.id).token_name:
+                why = "authTokenEnv: that would leave it with no token. If you mean that, clear its token."
+                raise Conflict(why, field="authTokenEnv")
+            return inbounds.update(tx, self.id, **fields)
+
+        self.save(context, update)
         return {"message": f"Updated the inbound {self.id}.", "id": self.id}
 
 
@@ -75,29 +83,40 @@ class SetInboundToken(ById):
 
     def run(self, context: Context) -> Answer:
         inbound = context.write(lambda tx: inbounds.set_token(tx, self.id, self.token))
-        return {
-            "message": f"{'Set' if inbound.token_name else 'Cleared'} the token of {self.id}.",
-            "id": self.id,
-        }
+        if not self.token and (name := credentials.name_in_force(inbound)):
+            told = f"{self.id} still needs the token in {name}. Unset that variable, and restart the hub."
+            return {"message": told, "id": self.id, "warning": True}
+        return {"message": f"{'Set' if self.token else 'Cleared'} the token of {self.id}.", "id": self.id}
 
 
 class SendTest(ById):
-    text: str
+    text: str | None = None
+    data: Any = UNSET  # the arguments of a typed skill
+    attachments: mesh.Attachments = ()
     context_id: a2a.Id = ""
     skill: Line = ""
+    wait: bool = True
 
-    def request(self, context: Context) -> tuple[Call, a2a.SendMessageRequest]:
-        inbound = inbounds.need(context.core.store.live, self.id)
+    def run(self, context: Context) -> Answer:
+        inbound, parts = inbounds.need(context.core.store.live, self.id), self._parts()
         if not inbound.enabled:
             raise Conflict(f"The inbound {self.id} is disabled. Enable it first.")
         context.write(lambda _: inbound)
         metadata = {"skill": self.skill} if self.skill else None
-        message = a2a.Message(
-            new_id(), "ROLE_USER", [a2a.Part(self.text)], self.context_id, metadata=metadata
-        )
+        # With the request's key as its id, a message that is sent again finds its first task.
+        message = a2a.Message(context.key or new_id(), "ROLE_USER", parts, self.context_id, metadata=metadata)
+        request = a2a.SendMessageRequest(message, a2a.SendConfiguration(return_immediately=not self.wait))
         admin = Principal(Origin(context.source, "", "", True, False, context.base_url), ADMIN, id=ADMIN)
-        return Call(inbound, admin, ADMIN, trace=inbound.trace), a2a.SendMessageRequest(message)
-
-    def run(self, context: Context) -> Answer:
-        task = context.core.gateway.operations.run_turn(*self.request(context))
+        call = Call(inbound, admin, ADMIN, trace=inbound.trace)
+        task = context.core.gateway.operations.run_turn(call, request)
         return {"message": f"The task is {task.status.state}.", "id": task.id, "task": task}
+
+    def _parts(self) -> list[a2a.Part]:
+        if self.text is None and self.data is UNSET:
+            raise BadRequest("text: is required.", field="text")
+        _, files = content.unpack(content.pack("-", [])[0], self.attachments)
+        return [
+            *([] if self.text is None else [a2a.Part(self.text)]),
+            *([] if self.data is UNSET else [a2a.Part(data=self.data)]),
+            *(a2a.Part(raw=raw, filename=name, media_type=guess_type(name)[0] or "") for name, raw in files),
+        ]

@@ -41,6 +41,12 @@ def inbounds(core: Core, base_url: str) -> list[View]:
     return [_inbound(live, one, base_url) | {"default": one is default} for one in live.all(Inbound)]
 
 
+def inbound(core: Core, inbound_id: str, base_url: str) -> View:
+    live = core.store.live
+    found = inbound_store.need(live, inbound_id)
+    return _inbound(live, found, base_url) | {"default": found is inbound_store.default(live)}
+
+
 def _inbound(live: Memory, inbound: Inbound, base_url: str) -> View:
     preset, card_path = inbound_store.preset_of(live, inbound), inbound.path + cards.CARD_PATHS[0]
     return {
@@ -63,6 +69,16 @@ def outbounds(core: Core) -> list[View]:
     tools = outbound_store.tools(core.store.live)
     names = {(tool.outbound.id, tool.skill): name for name, tool in tools.items()}
     return [_outbound(core, one, names) for one in core.store.live.all(Outbound)]
+
+
+def outbound(core: Core, outbound_id: str) -> View:
+    wanted = outbound_store.need(core.store.live, outbound_id).id
+    return next(one for one in outbounds(core) if one["id"] == wanted)
+
+
+def failing_outbounds(core: Core) -> list[View]:
+    failing = (one for one in core.store.live.all(Outbound) if _state(one) == "failed")
+    return [{"id": one.id, "name": one.name, "lastError": one.last_error} for one in failing]
 
 
 def _outbound(core: Core, outbound: Outbound, tools: dict[tuple[str, str], str]) -> View:

@@ -33,12 +33,12 @@ class Page(NamedTuple):
 def text(query: Query, name: str, *, required: bool = False) -> str:
     value = query.get(name, "")
     if "\0" in value or (required and not value):
-        raise BadRequest(f"{name}: give an id.", field=name)
+        raise BadRequest(f"{name}: give plain text, and not blank.", field=name)
     return value
 
 
 def number(query: Query, name: str, default: int, least: int, most: int) -> int:
     given = query.get(name) or str(default)
-    if not (given.isdecimal() and len(given) < 10 and least <= int(given) <= most):
+    if not (given.isdecimal() and len(given) < 20 and least <= int(given) <= most):
         raise BadRequest(f"{name}: give a whole number from {least} to {most}.", field=name)
     return int(given)

@@ -9,9 +9,10 @@ from typing import Any
 from meshgate import __version__
 from meshgate.control import updates
 from meshgate.control.core import Core
-from meshgate.control.views import catalog, sessions, tasks
+from meshgate.control.views import attention, catalog, queues, sessions
 from meshgate.control.views.catalog import View
 from meshgate.control.views.paging import Query, text
+from meshgate.control.views.tasks import lists, story
 from meshgate.control.views.traffic import Traffic
 
 
@@ -22,18 +23,22 @@ def snapshot(core: Core, query: Query, base_url: str) -> View:
         "storage": catalog.storage(core),
         "hubs": catalog.hubs(core),
         "workers": catalog.workers(core),
+        "queues": queues.listed(core),
         "inbounds": catalog.inbounds(core, base_url),
         "outbounds": catalog.outbounds(core),
-        **tasks.page(core, query),
+        **lists.page(core, query),
         "peers": traffic.callers(),
         **sessions.page(core, query, traffic.streamed),
         "metrics": traffic.metrics(),
     }
 
 
-def _session(core: Core, query: Query, _: str) -> list[View]:
-    context_id = text(query, "contextId", required=True)
-    return sessions.conversation(core, context_id, text(query, "serverId"), text(query, "sessionId"))
+def _task(core: Core, query: Query, _: str) -> View:
+    return story.one(core, text(query, "id", required=True), whole=_flag(query, "whole"))
+
+
+def _flag(query: Query, name: str) -> bool:
+    return query.get(name, "") in ("1", "true")
 
 
 READS: dict[str, Callable[[Core, Query, str], Any]] = {
@@ -41,14 +46,16 @@ READS: dict[str, Callable[[Core, Query, str], Any]] = {
     "inbounds": lambda core, _, base_url: catalog.inbounds(core, base_url),
     "card": lambda core, query, base_url: catalog.card(core, text(query, "id", required=True), base_url),
     "outbounds": lambda core, *_: catalog.outbounds(core),
-    "tasks": lambda core, query, _: tasks.page(core, query),
-    "task": lambda core, query, _: tasks.one(core, text(query, "id", required=True)),
+    "tasks": lambda core, query, _: lists.page(core, query),
+    "task": _task,
     "sessions": lambda core, query, _: sessions.page(core, query, Traffic(core).streamed),
-    "session": _session,
+    "session": lambda core, query, _: sessions.conversation(core, sessions.find(core, query)),
     "peers": lambda core, *_: Traffic(core).callers(),
     "workers": lambda core, *_: catalog.workers(core),
+    "queues": lambda core, *_: queues.listed(core),
+    "attention": lambda core, query, _: attention.listed(core, whole=_flag(query, "whole")),
     "storage": lambda core, *_: catalog.storage(core),
     "tokens": lambda core, *_: catalog.tokens(core),
     "metrics": lambda core, *_: Traffic(core).metrics(),
-    "update": lambda _, query, __: updates.check(refresh=query.get("refresh", "") in ("1", "true")),
+    "update": lambda _, query, __: updates.check(refresh=_flag(query, "refresh")),
 }

@@ -1,7 +1,7 @@
 """Lists of tasks, newest change first, at a cost that does not grow with how many are stored."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
 
@@ -12,15 +12,14 @@ from meshgate.wire import states
 from meshgate.wire.a2a import State
 
 Where = dict[str, Any]
+States = State | Collection[State]  # none at all stands for every state
 
 # In the order that a task passes through them, so that one which moves on meanwhile is read twice, not never.
 _LIFE = (*states.INTERRUPTED, states.SUBMITTED, states.WORKING, *states.SETTLED)
 
 
-def newest(
-    store: Store, limit: int, *, offset: int = 0, state: State | None = None, **where: Any
-) -> list[Task]:
-    """`where` may have `inbound`, `owner`, `context_id`, and bounds on `updated`.
+def newest(store: Store, limit: int, *, offset: int = 0, state: States = (), **where: Any) -> list[Task]:
+    """`where` may have `inbound`, `owner`, `sender`, `context_id`, and bounds on `updated`.
 
     The indexes hold tasks by owner and state, so this merges the newest of each group.
     """
@@ -35,12 +34,13 @@ def newest(
         }
         return heapq.nlargest(limit, found.values(), key=lambda task: task.updated)
 
-    return store.scan(query) if offset or "context_id" in where else store.read(query)
+    return store.scan(query) if offset or "context_id" in where or "sender" in where else store.read(query)
 
 
-def total(store: Store, *, state: State | None = None, **where: Any) -> int:
+def total(store: Store, *, state: States = (), **where: Any) -> int:
     if where.keys() <= {"inbound", "owner"}:
-        rows = (row for row in _counted(store, where) if state in (None, row.state))
+        wanted = _several(state) or states.ALL
+        rows = (row for row in _counted(store, where) if row.state in wanted)
         return sum(row.count if isinstance(row, Tally) else 1 for row in rows)
     groups = _groups(store, state, where, states.ALL)
     return store.scan(lambda db: sum(db.count(Task, **group) for group in groups))
@@ -51,14 +51,18 @@ def in_context(state: State) -> Where:
     return {"state__has": state}
 
 
-def _groups(store: Store, state: State | None, where: Where, every: Iterable[State]) -> list[Where]:
+def _several(state: States) -> Collection[State]:
+    return (state,) if isinstance(state, str) else state
+
+
+def _groups(store: Store, state: States, where: Where, every: Iterable[State]) -> list[Where]:
     """Conditions that an index answers in the order of `updated`."""
     if "context_id" in where:
-        return [where | (in_context(state) if state else {})]
+        return [where | in_context(one) for one in _several(state)] or [where]
     owners = [where]
-    if "inbound" in where and "owner" not in where:
+    if "inbound" in where and not where.keys() & {"owner", "sender"}:
         owners = [where | {"owner": owner} for owner in {row.owner for row in _counted(store, where)}]
-    return [group | {"state": one} for group in owners for one in ((state,) if state else every)]
+    return [group | {"state": one} for group in owners for one in _several(state) or every]
 
 
 def _past(db: Connection, groups: list[Where], offset: int) -> Where:

@@ -1,49 +1,60 @@
 """Values as the panel's templates write them."""
 
 import math
+from collections.abc import Sized
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
+from flask import request
 from markupsafe import Markup
 
+from meshgate.web.panel import wording
+from meshgate.web.panel.language import LANGUAGES, gettext, language, ngettext
 from meshgate.wire import states
 from meshgate.wire.json import encode
-from meshgate.wire.text import iso, printable
-
-MAX_STRING = 20_000
-MAX_JSON = 200_000
+from meshgate.wire.text import printable
 
 _SPANS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
 
 
 def shown(value: Any) -> Any:
     """Every value passes here, so that nobody's text can turn the text around it."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if not isinstance(value, str):
+        return value
+    return Markup(printable(str(value))) if isinstance(value, Markup) else printable(value)
 
 
-def clipped(text: str, limit: int = MAX_STRING) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+def first_of(items: Any, limit: int) -> Any:
+    """Of a text or a list. A page that cuts one says so, with `left_out` and a link that adds `whole`."""
+    return items if request.args.get("whole") else items[:limit]
+
+
+def left_out(items: Sized, limit: int) -> int:
+    return 0 if request.args.get("whole") else max(len(items) - limit, 0)
+
+
+def url(page: str, /, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value}, safe=":,")
+    return f"{page}?{given}" if given else page
+
+
+def here(**changes: Any) -> str:
+    """This page's URL, with its query changed."""
+    return url(request.path.rpartition("/")[2], **request.args.to_dict() | changes)
 
 
 def pretty(value: Any) -> str:
-    return clipped(msgspec.json.format(encode(_shortened(msgspec.to_builtins(value)))).decode(), MAX_JSON)
-
-
-def _shortened(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _shortened(one) for key, one in value.items()}
-    if isinstance(value, list):
-        return list(map(_shortened, value))
-    return clipped(value) if isinstance(value, str) else value
+    return msgspec.json.format(encode(value)).decode()
 
 
 def span(milliseconds: float) -> str:
     for unit, size in _SPANS:
         if milliseconds >= size:
             count = milliseconds / size
-            return f"{count:.2g} {unit}" if count < 10 else f"{count:.0f} {unit}"
-    return f"{milliseconds:.0f} ms"
+            return f"{count:.2g} {wording.word(unit)}" if count < 10 else f"{count:.0f} {wording.word(unit)}"
+    return f"{milliseconds:.0f} {wording.word('ms')}"
 
 
 def since(later: str, earlier: str) -> str:
@@ -52,18 +63,15 @@ def since(later: str, earlier: str) -> str:
 
 def ago(moment: str) -> str:
     milliseconds = (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds() * 1000
-    return next(
-        (
-            f"{milliseconds // size:.0f} {unit} ago"
-            for unit, size in _SPANS
-            if milliseconds >= max(size, 5000)
-        ),
-        "now",
-    )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    for unit, size in _SPANS:
+        if abs(milliseconds) >= max(size, 5000):
+            length = f"{abs(milliseconds) // size:.0f} {wording.word(unit)}"
+            return (
+                gettext("%(span)s ago", span=length)
+                if milliseconds > 0
+                else gettext("in %(span)s", span=length)
+            )
+    return gettext("now")
 
 
 def around(place: int, count: int) -> tuple[float, float]:
@@ -75,13 +83,22 @@ def around(place: int, count: int) -> tuple[float, float]:
 FILTERS: dict[str, Any] = {
     "ago": ago,
     "around": around,
-    "clipped": clipped,
-    "counted": counted,
     "ended": states.TERMINAL.__contains__,
+    "first_of": first_of,
     "grouped": "{:,}".format,
-    "iso": lambda milliseconds: iso(milliseconds * 1000),
+    "left_out": left_out,
     "plain": states.plain,
     "pretty": pretty,
     "since": since,
     "span": span,
+    "translated": wording.translated,
+    "word": wording.word,
+}
+GLOBALS: dict[str, Any] = {
+    "_": gettext,
+    "here": here,
+    "language": language,
+    "languages": LANGUAGES,
+    "ngettext": ngettext,
+    "url": url,
 }

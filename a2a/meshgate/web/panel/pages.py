@@ -3,33 +3,36 @@
 from io import BytesIO
 from typing import Any
 
-from flask import Blueprint, Response, current_app, render_template, request, send_file
+from flask import Blueprint, Response, current_app, redirect, render_template, request, send_file
+from flask.typing import ResponseReturnValue
 
 from meshgate import __version__
 from meshgate.control import updates
 from meshgate.control.actions import operator
-from meshgate.control.views import catalog, paging, rooms, sessions, task_files, tasks
+from meshgate.control.views import attention, catalog, messages, paging, queues, rooms, sessions
 from meshgate.control.views.catalog import View
+from meshgate.control.views.tasks import files, lists, search, story
 from meshgate.control.views.traffic import Traffic
 from meshgate.errors import NotFound
-from meshgate.gateway.catalog import inbounds, outbounds
-from meshgate.mesh import projects
-from meshgate.storage.rows import Presence, Project
 from meshgate.web import control_api
 from meshgate.web.context import caller, core
+from meshgate.web.panel import arguments
+from meshgate.web.panel.filters import url
 
-_LISTS = ("tasks", "sessions", "callers", "workers", "audit")
+_LISTS = ("tasks", "sessions", "callers", "queues", "workers", "audit")
 
 blueprint = Blueprint("pages", __name__)
 
 
 def frame() -> View:
-    """What is around every page."""
+    """What is around every page. It is all in memory, so that it shows while storage is down."""
     return {
         "version": __version__,
         "me": operator.presence(core().store.live),
-        "projects": projects.listed(core().store.live),
-        "fault": core().store.fault,
+        "unread": operator.unread(core().store.live),
+        "needs": attention.count(core()),
+        "projects": rooms.listed(core()),
+        "fault": catalog.storage(core()).get("fault"),
     }
 
 
@@ -43,26 +46,31 @@ def _page(template: str, **values: Any) -> str:
 
 @blueprint.get("/mesh")
 def mesh() -> str:
-    live = core().store.live
-    me, names = operator.presence(live), sorted(one.name for one in live.all(Project))
-    wanted = [request.args.get("project"), me and me.project, "main", *names]
-    project = live.get(Project, next((name for name in wanted if name in names), ""))
-    if project is None:
+    me, names = operator.presence(core().store.live), [one.name for one in rooms.listed(core())]
+    usual = next((name for name in (me and me.project, "main", *names) if name in names), None)
+    if not (name := _given("project") or usual):
         return _page("mesh")
-    room, before = rooms.room(core(), project.name), request.args.get("before")
-    said = rooms.page(core(), project.name, before) if before else room.said
-    return _page("mesh", project=project, room=room, said=said)
+    project, history = rooms.project(core(), name), messages.page(core(), name, _given("before"))
+    return _page("mesh", project=project, room=rooms.room(core(), name), history=history)
+
+
+@blueprint.get("/message")
+def message() -> str:
+    said = messages.one(core(), _given("ref"))
+    tasks = lists.rows(core(), messages.tasks_of(core(), said))
+    return _page("message", said=said, text=messages.download(core(), said.ref).decode(), tasks=tasks)
 
 
 @blueprint.get("/download")
 def download() -> Response:
-    ref, name = request.args.get("ref", ""), request.args.get("name", "")
-    return _attachment(name or "message.txt", rooms.download(core(), ref, name))
+    return _attachment(
+        _given("name") or "message.txt", messages.download(core(), _given("ref"), _given("name"))
+    )
 
 
 @blueprint.get("/file")
 def task_file() -> Response:
-    return _attachment(*task_files.one(core(), request.args))
+    return _attachment(*files.one(core(), request.args))
 
 
 def _attachment(name: str, content: bytes) -> Response:
@@ -80,9 +88,8 @@ def inbound_list() -> str:
 
 @blueprint.get("/inbound-form")
 def inbound_form() -> str:
-    sockets = [one for one in core().store.live.all(Presence) if not one.kind][: rooms.MAX_MEMBERS]
     row = _inbound() if "id" in request.args else {}
-    return _page("inbound_form", row=row, presets=catalog.presets(core()), members=sockets)
+    return _page("inbound_form", row=row, presets=catalog.presets(core()), members=rooms.publishable(core()))
 
 
 @blueprint.get("/card")
@@ -93,7 +100,17 @@ def card() -> str:
 
 @blueprint.get("/console")
 def console() -> str:
-    return _page("console", row=_inbound())
+    row = _inbound()
+    skill = _skill(row)
+    task = story.one(core(), _given("task")) if _given("task") else None
+    return _page(
+        "console",
+        row=row,
+        skill=skill,
+        arguments=arguments.of(skill["inputSchema"]) if "inputSchema" in skill else None,
+        task=task,
+        a2a_task=task and story.as_a2a(core(), task["taskId"]),
+    )
 
 
 @blueprint.get("/outbound")
@@ -108,48 +125,64 @@ def outbound_import() -> str:
 
 @blueprint.get("/outbound-form")
 def outbound_form() -> str:
-    wanted = outbounds.need(core().store.live, _id()).id
-    row = next(one for one in catalog.outbounds(core()) if one["id"] == wanted)
-    return _page("outbound_form", row=row, presets=catalog.presets(core()))
+    return _page("outbound_form", row=catalog.outbound(core(), _id()), presets=catalog.presets(core()))
 
 
 @blueprint.get("/activity")
 def activity() -> str:
     shown, traffic = request.args.get("list", "tasks"), Traffic(core())
+    metrics = traffic.metrics()
     match shown:
         case "tasks":
-            values = tasks.page(core(), request.args) | {"page": paging.Page.of(request.args, "task")}
+            values = lists.page(core(), request.args) | {"page": paging.Page.of(request.args, "task")}
+            values |= {"inbounds": _inbound_ids(), "callers": [one["name"] for one in catalog.tokens(core())]}
         case "sessions":
             values = sessions.page(core(), request.args, traffic.streamed)
             values["page"] = paging.Page.of(request.args, "session")
         case "callers":
             values = {"callers": traffic.callers()}
+        case "queues":
+            values = {"queues": queues.listed(core())}
         case "workers":
             values = {"workers": catalog.workers(core()), "hubs": catalog.hubs(core())}
         case "audit":
-            values = {}
+            values = {"audit": metrics["audit"]}
         case _:
             raise NotFound(f"list: give one of {', '.join(_LISTS)}.")
+    values |= {"attention": attention.listed(core(), whole=bool(_given("whole")))}
     slots = current_app.extensions["pulse"].slots()
-    return _page("activity", lists=_LISTS, shown=shown, metrics=traffic.metrics(), slots=slots, **values)
+    return _page("activity", lists=_LISTS, shown=shown, metrics=metrics, slots=slots, **values)
+
+
+@blueprint.get("/search")
+def search_results() -> ResponseReturnValue:
+    """Goes straight to the one thing that is meant, where there is one."""
+    text = " ".join(_given("q").split())
+    found: View = search.anything(core(), text) if text else {"caller": ""}
+    if "ref" in found:
+        return redirect(url("message", ref=found["ref"]))
+    if "caller" in found:
+        return redirect(url("activity", taskCaller=found["caller"]))
+    if "searched" not in found and len(found["tasks"]) == 1:
+        return redirect(url("task", id=found["tasks"][0]["taskId"]))
+    return _page("search", text=text, found=found)
 
 
 @blueprint.get("/task")
 def task() -> str:
-    return _page("task", task=tasks.one(core(), _id()))
+    return _page("task", task=story.one(core(), _id(), whole=bool(_given("whole"))))
 
 
 @blueprint.get("/session")
 def session() -> str:
-    context_id = paging.text(request.args, "contextId", required=True)
-    server_id, session_id = (paging.text(request.args, name) for name in ("serverId", "sessionId"))
-    said = sessions.conversation(core(), context_id, server_id, session_id)
-    return _page("session", context_id=context_id, server_id=server_id, said=said)
+    return _page("session", **sessions.whole(core(), request.args))
 
 
 @blueprint.get("/admin")
 def admin() -> str:
-    return _page("admin", tokens=catalog.tokens(core()), storage=catalog.storage(core()))
+    return _page(
+        "admin", tokens=catalog.tokens(core()), storage=catalog.storage(core()), inbounds=_inbound_ids()
+    )
 
 
 blueprint.add_url_rule("/backup", view_func=control_api.backup)
@@ -160,10 +193,24 @@ def update() -> str:
     return render_template("parts/update.html", update=updates.check(refresh="refresh" in request.args))
 
 
+def _given(name: str) -> str:
+    return paging.text(request.args, name)
+
+
 def _id() -> str:
     return paging.text(request.args, "id", required=True)
 
 
 def _inbound() -> View:
-    wanted = inbounds.need(core().store.live, _id()).id
-    return next(one for one in catalog.inbounds(core(), caller().origin.base_url) if one["id"] == wanted)
+    return catalog.inbound(core(), _id(), caller().origin.base_url)
+
+
+def _inbound_ids() -> list[str]:
+    return [one["id"] for one in catalog.inbounds(core(), "")]
+
+
+def _skill(inbound: View) -> View:
+    """The one that the URL names; or else the first, if it is typed; or else none."""
+    skills: list[View] = inbound["skills"]
+    named = [one for one in skills if one["id"] == _given("skill")]
+    return next(iter(named or [one for one in skills[:1] if "inputSchema" in one]), {})

@@ -14,7 +14,7 @@ from meshgate.control.views.pulse import Pulse
 from meshgate.errors import Forbidden, Refused, Unauthorized
 from meshgate.web.a2a.endpoints import internal, refusal_headers
 from meshgate.web.context import access, caller, json
-from meshgate.web.panel import filters, forms, pages, signin
+from meshgate.web.panel import filters, forms, pages, signin, wording
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -35,6 +35,7 @@ def install(app: Flask, core: Core) -> None:
     app.extensions["pulse"] = Pulse(core)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": filters.shown}
     app.jinja_env.filters.update(filters.FILTERS)
+    app.jinja_env.globals.update(filters.GLOBALS)
     app.register_blueprint(blueprint)
 
 
@@ -82,7 +83,7 @@ def refused(error: Exception) -> ResponseReturnValue:
     refusal = error if isinstance(error, Refused) else internal(error)
     barred = isinstance(refusal, Unauthorized | Forbidden)
     if request.method == "POST":  # a refused form is an ordinary answer, and no fault for a browser to log
-        answer = {"ok": False, "message": str(refusal), "field": refusal.field}
+        answer = {"ok": False, "field": refusal.field} | wording.refusal(refusal)
         return json(answer, refusal.status if barred else 200), refusal_headers(refusal)
     page = "signin.html" if isinstance(refusal, Unauthorized) else "refused.html"
     frame = {} if barred else pages.frame()

@@ -11,7 +11,6 @@ from werkzeug import wrappers
 
 from meshgate.control import signins
 from meshgate.errors import BadRequest
-from meshgate.gateway.catalog import credentials
 from meshgate.web.context import access, body, caller, core, json
 
 KEY_HEADER = "Panel-Key"
@@ -29,8 +28,7 @@ def has_cookie() -> bool:
 
 
 def has_key() -> bool:
-    key = credentials.digest(request.headers.get(KEY_HEADER, ""))
-    return any(grant.key == key for _, _, grant in _cookies())
+    return any(grant.has_key(request.headers.get(KEY_HEADER, "")) for _, _, grant in _cookies())
 
 
 @blueprint.post("/link")
@@ -45,10 +43,10 @@ def by_link() -> ResponseReturnValue:
     ticket = request.args.get("ticket")
     if ticket is None:
         return render_template("signin.html", stale="stale" in request.args)
-    grant = signins.find(core(), "link", ticket)
-    if grant is None:
+    begun = signins.redeem(core(), ticket)
+    if begun is None:
         return redirect("signin?stale", 303)
-    cookie, key = signins.begin(core(), grant.admin)
+    cookie, key = begun
     return _with_cookie(redirect(f"mesh#key={key}", 303), cookie)
 
 
@@ -75,7 +73,7 @@ def sign_out() -> Response:
 
 def _with_cookie(response: wrappers.Response, cookie: str) -> wrappers.Response:
     """With no path, a browser takes the folder of this URL, whatever prefix a proxy has put before it."""
-    name = COOKIE_PREFIX + credentials.digest(f"cookie {core().admin_token}")[:8]
+    name = COOKIE_PREFIX + signins.hub_mark(core())
     secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
     response.set_cookie(
         name, cookie, signins.COOKIE_SECONDS, path=None, secure=secure, httponly=True, samesite="Lax"

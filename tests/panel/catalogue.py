@@ -12,7 +12,9 @@ SOURCES = {"templates": ("**.html", "jinja2.ext:babel_extract"), "a2a/meshgate/w
 def extracted():
     template = Catalog()
     for folder, method in SOURCES.items():
-        for _, _, message, _, _ in extract_from_dir(ROOT / folder, [method], {method[0]: {"silent": "false"}}):
+        for _, _, message, _, _ in extract_from_dir(
+            ROOT / folder, [method], {method[0]: {"silent": "false"}}
+        ):
             template.add(tuple(filter(None, message)) if isinstance(message, tuple) else message)
     return template
 
@@ -26,4 +28,6 @@ if __name__ == "__main__":
     for path in CATALOGUES:
         (catalogue := read(path)).update(extracted(), no_fuzzy_matching=True, update_creation_date=False)
         with path.open("wb") as file:
-            pofile.write_po(file, catalogue, width=0, no_location=True, sort_output=True, ignore_obsolete=True)
+            pofile.write_po(
+                file, catalogue, width=0, no_location=True, sort_output=True, ignore_obsolete=True
+            )

@@ -176,9 +176,7 @@ def test_a_token_is_shown_once_and_revoked(tab, hub):
         tab.get_by_label(choice, exact=True).check()
     tab.submit("#new-token form", name="ci")
     token = tab.locator("#secret pre").inner_text()
-    expect(tab.row("ci").locator(".chip")).to_have_text(
-        ["Inbound helper", "Project main", "Metrics"]
-    )
+    expect(tab.row("ci").locator(".chip")).to_have_text(["Inbound helper", "Project main", "Metrics"])
     assert status() == 200
     tab.open("admin")
     assert token not in tab.content()

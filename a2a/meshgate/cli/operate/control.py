@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -12,7 +13,8 @@ from meshgate.cli import options
 from meshgate.cli.context import hub_api, in_slash_line
 from meshgate.cli.mesh.transcript import say, say_json
 from meshgate.client.http.hub_api import ANSWER_SECONDS, HubApi
-from meshgate.errors import BadRequest, HubUnreachable, MeshgateError
+from meshgate.errors import BadRequest, HubUnreachable, MeshgateError, Refused
+from meshgate.wire.text import quoted
 
 PATH = "/a2a/api"
 MAX_TOKEN_BYTES = 8192
@@ -25,7 +27,8 @@ class Control:
         self.api, self.as_json = api, as_json
 
     def read(self, name: str = "", /, **query: object) -> Any:
-        return self._decoded(self.api.get(f"{PATH}/{name}".rstrip("/"), **query))
+        with _in_the_command_s_words():
+            return self._decoded(self.api.get(f"{PATH}/{name}".rstrip("/"), **query))
 
     def agents(self) -> list[View]:
         """The inbounds that this token may call. It need not be the admin's."""
@@ -34,7 +37,8 @@ class Control:
 
     def act(self, action: str, seconds: float = ANSWER_SECONDS, /, **fields: Any) -> View:
         """The hub takes a field that is None as not given."""
-        answer: View = self._decoded(self.api.post(PATH, {"action": action} | fields, seconds))
+        with _in_the_command_s_words():
+            answer: View = self._decoded(self.api.post(PATH, {"action": action} | fields, seconds))
         return answer
 
     def do(self, action: str, /, **fields: Any) -> View:
@@ -60,6 +64,31 @@ class Control:
             return msgspec.json.decode(body)
         except ValueError:
             raise HubUnreachable(f"{self.api.url} did not answer with JSON. Is that a hub?") from None
+
+
+@contextmanager
+def _in_the_command_s_words() -> Iterator[None]:
+    """A refusal that begins with the API's name for a field gets the option's name instead."""
+    try:
+        yield
+    except Refused as refusal:
+        field, _, why = str(refusal).partition(": ")
+        context = click.get_current_context(silent=True)
+        for parameter in context.command.params if context else ():
+            if field.lower().removesuffix("ms") in _spellings(parameter.name or ""):
+                name = (
+                    parameter.opts[0]
+                    if isinstance(parameter, click.Option)
+                    else parameter.human_readable_name
+                )
+                refusal.args = (f"{name}: {why}",)
+        raise
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    """The API puts `task` or `session` before the filters of those lists, and `Ms` after a duration."""
+    plain = name.replace("_", "").removesuffix("ms")
+    return plain, f"task{plain}", f"session{plain}"
 
 
 def controlling(command: Callable[..., object]) -> Callable[..., None]:
@@ -88,6 +117,8 @@ def action_by_id(group: click.Group, verb: str, about: str, argument: Callable[.
 def id_named(name: str, rows: list[View]) -> str:
     """The id of the only row of that name. An id comes first, and the hub answers for anything else."""
     ids = [row["id"] for row in rows if name in (row["id"], row["name"])]
+    if len(ids) > 1 and name not in ids:
+        raise BadRequest(f"Several have the name {quoted(name)}. Give the id of one: {', '.join(ids)}.")
     return ids[0] if len(ids) == 1 else name
 
 

@@ -1,22 +1,23 @@
 """The chain from a caller to an agent, link by link. Each check says what it found, or raises the cure."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
 from meshgate import __version__, settings
 from meshgate.cli.operate.control import Control, View
 from meshgate.cli.operate.inbounds import TEST_SECONDS
-from meshgate.cli.operate.tables import cell
+from meshgate.cli.operate.tables import cell, span
 from meshgate.client.a2a.remote import RemoteAgent
 from meshgate.client.hub import Hub
-from meshgate.errors import MeshgateError, RemoteError
+from meshgate.errors import MeshgateError, RemoteError, Unavailable
 from meshgate.wire import states
 from meshgate.wire.presets import MEMBER_PREFIX
 from meshgate.wire.text import did_you_mean, new_id, quoted
 
 CHECK_SECONDS = 10.0
+STORE_SECONDS = 3600.0  # the check of a local store reads all of it
 
 
 class Finding(msgspec.Struct):
@@ -43,6 +44,7 @@ class Doctor:
             "hub": self._hub,
             "storage": self._storage,
             "worker": self._worker,
+            "queues": self._queues,
             "inbound": self._inbound,
             "card": self._card,
             "ping": self._ping,
@@ -76,6 +78,9 @@ class Doctor:
         return f"It answers at {self._api.url}."
 
     def _storage(self) -> str:
+        with suppress(Unavailable):  # which the next step explains
+            if problems := self._control.act("data.check", STORE_SECONDS)["problems"]:
+                raise Broken(" ".join(problems))
         try:
             self._api.get("/readyz")
             self.snapshot = self._control.read(taskState="failed", taskLimit=10)
@@ -97,6 +102,19 @@ class Doctor:
                     f"`meshgate worker AGENTS.py`, or run `meshgate inbound disable {inbound['id']}`."
                 )
         return f"{len(workers)} connected, offering {', '.join(sorted(offered)) or 'nothing'}."
+
+    def _queues(self) -> str:
+        """A queue is no fault, however long; but turns that never let go of their threads are told of."""
+        queues, workers = self.snapshot["queues"], self.snapshot["workers"]
+        told = "No task is waiting."
+        if waiting := sum(one["waiting"] for one in queues):
+            worst = max(queues, key=lambda one: one["oldestWaitMs"])
+            told = (
+                f"{waiting:,} waiting; the oldest for {span(worst['oldestWaitMs'])}, for {worst['preset']}."
+            )
+        if abandoned := sum(one["abandoned"] for one in workers):
+            told += f" Abandoned turns: {abandoned:,}. They were stopped, but run on: have the agent check turn.cancelled."
+        return told
 
     def _member(self, inbound: str, project: str, name: str) -> None:
         if name not in [peer.name for peer in Hub.over(self._api).roster(project).peers]:

@@ -1,7 +1,6 @@
 """The gateway's commands, which also work as `/a2a` lines. Those about the hub as a whole are here."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from operator import itemgetter
 
 import click
@@ -11,8 +10,9 @@ from meshgate.cli.operate.activity import caller, callers, session, sessions, ta
 from meshgate.cli.operate.control import Control, View, controlling
 from meshgate.cli.operate.inbounds import inbound
 from meshgate.cli.operate.outbounds import outbound
-from meshgate.cli.operate.tables import fields, short, table, when
+from meshgate.cli.operate.tables import fields, short, span, table, when
 from meshgate.errors import MeshgateError
+from meshgate.wire import states
 
 __all__ = ["caller", "callers", "inbound", "outbound", "session", "sessions", "task", "tasks"]
 
@@ -34,8 +34,29 @@ _workers = table(
         "RUNNING/SLOTS": lambda one: ", ".join(
             "{id} {running}/{slots}".format_map(p) for p in one["presets"]
         ),
+        "ABANDONED": lambda one: one["abandoned"],
     },
     "No workers. Start one with: meshgate worker AGENTS.py",
+)
+_queues = table(
+    {
+        "QUEUE": lambda one: one["preset"],
+        "WAITING": lambda one: f"{one['waiting']:,}",
+        "OLDEST WAIT": lambda one: span(one["oldestWaitMs"]) if one["waiting"] else None,
+        "RUNNING": lambda one: f"{one['running']:,}",
+    },
+    "No task is waiting or running.",
+)
+_schedules = table(
+    {
+        "SCHEDULE": lambda one: one["preset"],
+        "CRON": lambda one: f"{one['cron']} ({one['timezone']})",
+        "LAST RUN": lambda one: when(one["lastRunAt"]) if "lastRunAt" in one else None,
+        "STATE": lambda one: states.plain(one.get("lastState", "")),
+        "NEXT RUN": lambda one: when(one["nextRunAt"]) if "nextRunAt" in one else None,
+        "SKIPPED": lambda one: one["skipped"],
+    },
+    "",
 )
 _servers = table(
     {"INBOUND": lambda one: one["id"]}
@@ -60,7 +81,7 @@ _audit = table(
 @click.command()
 @controlling
 def status(control: Control) -> None:
-    """Show the hub, its workers, inbounds and outbounds."""
+    """Show the hub, its workers, queues, schedules, inbounds and outbounds."""
     brief = {} if control.as_json else {"taskLimit": 1, "sessionLimit": 1}
     control.show(control.read(**brief), lambda snapshot: _status(snapshot, control.api.url))
 
@@ -73,10 +94,13 @@ def _status(snapshot: View, url: str) -> Iterator[str]:
             "Hubs": len(hubs) > 1 and ", ".join(hub["label"] for hub in hubs),
             "Storage": f"{storage['kind']}, with {snapshot['taskTotal']:,} tasks",
             "Fault": storage.get("fault"),
+            "Damage": storage.get("damage"),
         }
         | _counters(snapshot["metrics"])
     )
     yield from ("", *_workers(snapshot["workers"]))
+    yield from ("", *_queues([one for one in snapshot["queues"] if one["waiting"] or one["running"]]))
+    yield from ("", *_schedules(snapshot["schedules"])) if snapshot["schedules"] else ()
     yield from ("", *inbounds.as_table(snapshot["inbounds"]))
     yield from ("", *outbounds.as_table(snapshot["outbounds"]))
 
@@ -84,7 +108,7 @@ def _status(snapshot: View, url: str) -> Iterator[str]:
 def _counters(metrics: View) -> dict[str, object]:
     tasks = "{created:,} created, {completed:,} completed, {failed:,} failed, {canceled:,} canceled"
     return {
-        "Uptime": str(timedelta(seconds=metrics["uptimeMs"] // 1000)),
+        "Uptime": span(metrics["uptimeMs"]),
         "Requests": "{requests:,}, and {authFailures:,} refused for their token".format_map(metrics),
         "Tasks": (tasks + "; {avgDurationMs:,} ms on average").format_map(metrics["tasks"]),
         "Outbound": "{calls:,} calls, {errors:,} errors".format_map(metrics["outbound"]),

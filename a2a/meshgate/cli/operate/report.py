@@ -16,7 +16,8 @@ from meshgate.home import Home
 
 _PACKAGES = ("flask", "gevent", "gunicorn", "msgspec", "peewee", "requests", "simple-websocket")
 _FIELDS = {
-    "workers": "version state since presets",
+    "workers": "version state since presets abandoned",
+    "queues": "preset waiting running oldestWaitMs workers",
     "inbounds": "id preset enabled public trace tokenState cardUrl",
     "outbounds": "id enabled state tokenState agentCardUrl agentVersion skillCount toolCount lastError",
 }

@@ -1,7 +1,7 @@
 """The control API's rows as text. Other people's text stays within its cell."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from json import dumps
 from typing import Any
 
@@ -40,6 +40,10 @@ def fields(values: Mapping[str, object]) -> list[str]:
 def when(moment: str) -> str:
     """In local time."""
     return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def span(milliseconds: int) -> str:
+    return str(timedelta(seconds=milliseconds // 1000))
 
 
 def content(parts: Iterable[Mapping[str, Any]]) -> str:

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta
 
 from meshgate.control.core import Core
 from meshgate.errors import Conflict
+from meshgate.gateway.access.principal import ADMIN, Origin, Principal
 from meshgate.storage.rows import Audit, IdempotencyKey, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import new_id
@@ -39,6 +40,11 @@ class Context:
 
     def __init__(self, core: Core, kind: str, source: str, base_url: str, key: str = "") -> None:
         self.core, self.kind, self.source, self.base_url, self.key = core, kind, source, base_url, key
+
+    @property
+    def operator(self) -> Principal:
+        """The caller of what the action does in a caller's place."""
+        return Principal(Origin(self.source, "", "", True, False, self.base_url), ADMIN, id=ADMIN)
 
     def write(self, change: Callable[[Tx], T], detail: str = "") -> T:
         once = f"action:{self.key}" if self.key and self.kind not in _REPEATABLE else ""

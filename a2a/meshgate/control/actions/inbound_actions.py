@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 from meshgate.control.actions.base import Action, Answer, ById, Context, Line, Name, Text
 from meshgate.errors import BadRequest, Conflict
 from meshgate.gateway.access.admission import Call
-from meshgate.gateway.access.principal import ADMIN, Origin, Principal
+from meshgate.gateway.access.principal import ADMIN
 from meshgate.gateway.catalog import credentials, inbounds
 from meshgate.storage.rows import Inbound
 from meshgate.storage.transaction import Tx
@@ -106,8 +106,7 @@ class SendTest(ById):
         # With the request's key as its id, a message that is sent again finds its first task.
         message = a2a.Message(context.key or new_id(), "ROLE_USER", parts, self.context_id, metadata=metadata)
         request = a2a.SendMessageRequest(message, a2a.SendConfiguration(return_immediately=not self.wait))
-        admin = Principal(Origin(context.source, "", "", True, False, context.base_url), ADMIN, id=ADMIN)
-        call = Call(inbound, admin, ADMIN, trace=inbound.trace)
+        call = Call(inbound, context.operator, ADMIN, trace=inbound.trace)
         task = context.core.gateway.operations.run_turn(call, request)
         return {"message": f"The task is {task.status.state}.", "id": task.id, "task": task}
 

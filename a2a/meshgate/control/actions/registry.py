@@ -18,7 +18,17 @@ from meshgate.control.actions import (
 from meshgate.control.actions.base import Action, Answer, Context, DoneAlready
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
+from meshgate.storage import health
 from meshgate.wire.protojson import explain
+
+
+class CheckStore(Action):
+    """Looks for damage, which reads a local store whole. It writes nothing."""
+
+    def run(self, context: Context) -> Answer:
+        problems = health.problems(context.core.store)
+        return {"message": " ".join(problems) or "No damage was found.", "problems": problems}
+
 
 ACTIONS: dict[str, type[Action]] = {
     "inbound.create": inbound_actions.CreateInbound,
@@ -44,6 +54,7 @@ ACTIONS: dict[str, type[Action]] = {
     "session.close": task_actions.EndSession,
     "token.create": token_actions.CreateToken,
     "token.revoke": token_actions.RevokeToken,
+    "data.check": CheckStore,
     "data.prune": data.Prune,
     **operator.ACTIONS,
 }

@@ -1,16 +1,23 @@
 """Actions on work under way: of a task, a session or a caller."""
 
+from functools import partial
+from typing import Any
+
 from meshgate.control.actions.base import Answer, ById, Context, Line
 from meshgate.control.views.catalog import present
 from meshgate.control.views.sessions import caller_of
 from meshgate.control.views.tasks import search, story
 from meshgate.errors import Conflict, NotFound, TaskNotCancelable
 from meshgate.gateway.tasks import sessions
+from meshgate.gateway.workflows import journal
+from meshgate.storage.backends.connection import Connection
 from meshgate.storage.notices import CallerClosed
-from meshgate.storage.rows import HubRow, Session, Task
+from meshgate.storage.rows import HubRow, Question, Session, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, states
-from meshgate.wire.text import new_id, quoted
+from meshgate.wire.text import quoted
+
+_TASKS_A_WRITE = 200
 
 
 class CancelTask(ById):
@@ -31,14 +38,19 @@ class AnswerTask(ById):
         task_id = search.need(context.core, self.id).id
 
         def write(tx: Tx) -> Task:
-            task = _need(tx, task_id)
-            if task.state not in states.INTERRUPTED or self.question not in (
-                "",
-                story.question(task, "")["id"],
-            ):
+            task, lifecycle = _need(tx, task_id), context.core.gateway.lifecycle
+            asking = [one.id for one in tx.find(Question, task=task.id) if one.open and one.to]
+            own = [story.question(task, "")["id"]] if task.state in states.INTERRUPTED else []
+            meant = [one for one in (*own, *asking) if self.question in ("", one)]
+            if not meant:
                 raise Conflict("That question is no longer open.")
-            answer = a2a.Message(new_id(), "ROLE_USER", [a2a.Part(self.text)])
-            return context.core.gateway.lifecycle.submit(tx, task, answer)
+            if len(meant) > 1:
+                raise Conflict(
+                    f"question: the task asks several. Give one of {', '.join(meant)}.", field="question"
+                )
+            if meant == own:
+                return journal.answer_task(tx, lifecycle, context.operator, task, [a2a.Part(self.text)])
+            return journal.answer(tx, lifecycle, context.operator, meant[0], [a2a.Part(self.text)])
 
         context.write(write)
         return {"message": f"Answered the task {task_id}.", "id": task_id}
@@ -70,19 +82,26 @@ class EndSession(ById):
 
 class CloseCaller(ById):
     def run(self, context: Context) -> Answer:
-        gateway = context.core.gateway
+        gateway, store = context.core.gateway, context.core.store
 
-        def cancel(tx: Tx) -> int:
-            tasks = [task.id for task in tx.live.all(Task) if task.sender == self.id and task.origin == "a2a"]
+        def unfinished(db: Connection) -> list[str]:
+            """The last first, so that none is started in the place of another."""
+            where: dict[str, Any] = {"caller_name": self.id, "origin": "a2a"}
+            found = [db.columns(Task, "id", state=state, **where) for state in states.ACTIVE]
+            return sorted({task_id for each in found for (task_id,) in each}, reverse=True)
+
+        tasks = store.scan(unfinished)
+
+        def close(tx: Tx) -> None:
             elsewhere = [row["id"] for hub in tx.live.all(HubRow) for row in hub.report.get("callers", ())]
             if not tasks and self.id not in (*gateway.stats.callers, *elsewhere):
                 raise NotFound(f"There is no caller {quoted(self.id)}.")
-            for task_id in reversed(tasks):
-                gateway.lifecycle.cancel(tx, tx.need(Task, task_id))
             tx.notify(CallerClosed(self.id))
-            return len(tasks)
 
-        return {"message": f"Closed {self.id}, and canceled {context.write(cancel, self.id)} of its tasks."}
+        context.write(close, self.id)
+        for start in range(0, len(tasks), _TASKS_A_WRITE):
+            store.write(partial(gateway.lifecycle.cancel_all, task_ids=tasks[start : start + _TASKS_A_WRITE]))
+        return {"message": f"Closed {self.id}, and canceled {len(tasks):,} of its tasks."}
 
 
 def _need(tx: Tx, task_id: str) -> Task:

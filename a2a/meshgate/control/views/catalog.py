@@ -8,6 +8,7 @@ from meshgate.gateway.catalog import inbounds as inbound_store
 from meshgate.gateway.catalog import outbounds as outbound_store
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import HubRow, Inbound, Outbound, Secret, Task, Token, Worker
+from meshgate.storage.store import damage_report
 from meshgate.wire import a2a
 from meshgate.wire.text import iso
 
@@ -47,8 +48,17 @@ def inbound(core: Core, inbound_id: str, base_url: str) -> View:
     return _inbound(live, found, base_url) | {"default": found is inbound_store.default(live)}
 
 
+def ways_in(core: Core, inbound_id: str, base_url: str) -> View:
+    """Where an inbound can be reached, beside its endpoint: `hub`, and perhaps `grpc` and `project`."""
+    interfaces = card(core, inbound_id, base_url)["supportedInterfaces"]
+    grpc = next((one["url"] for one in interfaces if one["protocolBinding"] == "GRPC"), "")
+    preset = inbound_store.preset_of(core.store.live, inbound_store.need(core.store.live, inbound_id))
+    return {"hub": base_url} | present(grpc=grpc, project=preset.project)
+
+
 def _inbound(live: Memory, inbound: Inbound, base_url: str) -> View:
     preset, card_path = inbound_store.preset_of(live, inbound), inbound.path + cards.CARD_PATHS[0]
+    typed = {skill.id: skill.input_schema for skill in preset.skills}
     return {
         "id": inbound.id,
         "name": inbound.name,
@@ -60,8 +70,12 @@ def _inbound(live: Memory, inbound: Inbound, base_url: str) -> View:
         "enabled": inbound.enabled,
         "public": inbound.public,
         "trace": inbound.trace,
+        "allow": inbound.allow,
         "tokenState": _token_state(live, inbound),
-        "skills": [_skill(skill) for skill in cards.skills(inbound, preset)],
+        "skills": [
+            _skill(skill) | present(inputSchema=typed.get(skill.id))
+            for skill in cards.skills(inbound, preset)
+        ],
     } | present(preset=inbound.preset, authTokenEnv=credentials.name_in_force(inbound))
 
 
@@ -140,6 +154,7 @@ def workers(core: Core) -> list[View]:
             "version": one.version,
             "since": iso(one.since),
             "state": "disconnected" if not one.hub else "draining" if one.draining else "connected",
+            "abandoned": one.abandoned,
             "presets": [
                 {"id": preset, "slots": slots, "running": len(live.group(Task, "slot", (one.id, preset)))}
                 for preset, slots in one.slots.items()
@@ -157,8 +172,9 @@ def hubs(core: Core) -> list[View]:
 
 
 def storage(core: Core) -> View:
+    damage = core.store.damage
     kind = "postgresql" if core.settings.on_postgres else core.settings.storage
-    return {"kind": kind} | present(fault=core.store.fault)
+    return {"kind": kind} | present(fault=core.store.fault, damage=damage and damage_report(damage))
 
 
 def tokens(core: Core) -> list[View]:
@@ -172,6 +188,13 @@ def tokens(core: Core) -> list[View]:
             "tools": one.tools,
             "metrics": one.metrics,
         }
+        | present(
+            answer=one.answer,
+            groups=one.groups,
+            rpm=one.rpm,
+            member=one.member,
+            expiresAt=one.expires and iso(one.expires),
+        )
         for one in sorted(core.store.live.all(Token), key=lambda token: token.name)
         if not one.admin
     ]

@@ -13,7 +13,7 @@ from meshgate.control.views import attention, catalog, queues, sessions
 from meshgate.control.views.catalog import View
 from meshgate.control.views.paging import Query, text
 from meshgate.control.views.tasks import lists, story
-from meshgate.control.views.traffic import Traffic
+from meshgate.control.views.traffic import Traffic, audit
 
 
 def snapshot(core: Core, query: Query, base_url: str) -> View:
@@ -24,6 +24,7 @@ def snapshot(core: Core, query: Query, base_url: str) -> View:
         "hubs": catalog.hubs(core),
         "workers": catalog.workers(core),
         "queues": queues.listed(core),
+        "schedules": queues.schedules(core),
         "inbounds": catalog.inbounds(core, base_url),
         "outbounds": catalog.outbounds(core),
         **lists.page(core, query),
@@ -48,14 +49,17 @@ READS: dict[str, Callable[[Core, Query, str], Any]] = {
     "outbounds": lambda core, *_: catalog.outbounds(core),
     "tasks": lambda core, query, _: lists.page(core, query),
     "task": _task,
+    "tree": lambda core, query, _: story.tree(core, text(query, "id", required=True)),
     "sessions": lambda core, query, _: sessions.page(core, query, Traffic(core).streamed),
     "session": lambda core, query, _: sessions.conversation(core, sessions.find(core, query)),
     "peers": lambda core, *_: Traffic(core).callers(),
     "workers": lambda core, *_: catalog.workers(core),
     "queues": lambda core, *_: queues.listed(core),
+    "schedules": lambda core, *_: queues.schedules(core),
     "attention": lambda core, query, _: attention.listed(core, whole=_flag(query, "whole")),
     "storage": lambda core, *_: catalog.storage(core),
     "tokens": lambda core, *_: catalog.tokens(core),
     "metrics": lambda core, *_: Traffic(core).metrics(),
+    "audit": lambda core, query, _: audit(core, query),
     "update": lambda _, query, __: updates.check(refresh=_flag(query, "refresh")),
 }

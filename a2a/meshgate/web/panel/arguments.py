@@ -12,7 +12,7 @@ PREFIX = "data."  # begins the name of each field, whose value is posted as JSON
 
 class Argument(NamedTuple):
     name: str
-    kind: str  # choice, string, integer, number, or json for all the rest
+    kind: str  # file, choice, string, integer, number, or json for all the rest
     required: bool
     about: str
     default: str  # in JSON; empty if it has none
@@ -24,12 +24,13 @@ def of(schema: dict[str, Any]) -> list[Argument]:
     found = []
     for name, declared in schema.get("properties", {}).items():
         one = _resolved(declared, schema)
+        is_file = "File" in (one.get("title"), _resolved(one.get("items"), schema).get("title"))
         values = [True, False] if one.get("type") == "boolean" else one.get("enum", [])
         plain = one.get("type") in ("string", "integer", "number")
         found.append(
             Argument(
                 name,
-                "choice" if values else one["type"] if plain else "json",
+                "file" if is_file else "choice" if values else one["type"] if plain else "json",
                 name in schema.get("required", ()),
                 str(one.get("description", "")),
                 _json(one["default"]) if "default" in one else "",

@@ -12,14 +12,14 @@ from meshgate.control.actions import operator
 from meshgate.control.views import attention, catalog, messages, paging, queues, rooms, sessions
 from meshgate.control.views.catalog import View
 from meshgate.control.views.tasks import files, lists, search, story
-from meshgate.control.views.traffic import Traffic
+from meshgate.control.views.traffic import Traffic, audit
 from meshgate.errors import NotFound
 from meshgate.web import control_api
 from meshgate.web.context import caller, core
-from meshgate.web.panel import arguments
+from meshgate.web.panel import arguments, snippets
 from meshgate.web.panel.filters import url
 
-_LISTS = ("tasks", "sessions", "callers", "queues", "workers", "audit")
+_LISTS = ("tasks", "sessions", "callers", "queues", "workers", "schedules", "audit")
 
 blueprint = Blueprint("pages", __name__)
 
@@ -30,10 +30,8 @@ def frame() -> View:
         "version": __version__,
         "me": operator.presence(core().store.live),
         "unread": operator.unread(core().store.live),
-        "needs": attention.count(core()),
         "projects": rooms.listed(core()),
-        "fault": catalog.storage(core()).get("fault"),
-    }
+    } | catalog.storage(core())
 
 
 def _page(template: str, **values: Any) -> str:
@@ -41,7 +39,9 @@ def _page(template: str, **values: Any) -> str:
     around = frame()
     mine, shown = around["me"] and around["me"].project, values.get("room")
     own_room = mine and (shown if shown and shown.name == mine else rooms.room(core(), mine))
-    return render_template(f"{template}.html", own_room=own_room, **around, **values)
+    return render_template(
+        f"{template}.html", own_room=own_room, needs=attention.count(core()), **around, **values
+    )
 
 
 @blueprint.get("/mesh")
@@ -113,6 +113,14 @@ def console() -> str:
     )
 
 
+@blueprint.get("/connect")
+def connect() -> str:
+    row = _inbound()
+    skill = _skill(row)
+    ways = snippets.ways_in(row, skill, catalog.ways_in(core(), row["id"], caller().origin.base_url))
+    return _page("connect", row=row, skill=skill, ways=ways)
+
+
 @blueprint.get("/outbound")
 def outbound_list() -> str:
     return _page("outbound", outbounds=catalog.outbounds(core()))
@@ -145,8 +153,10 @@ def activity() -> str:
             values = {"queues": queues.listed(core())}
         case "workers":
             values = {"workers": catalog.workers(core()), "hubs": catalog.hubs(core())}
+        case "schedules":
+            values = {"schedules": queues.schedules(core())}
         case "audit":
-            values = {"audit": metrics["audit"]}
+            values = {"audit": audit(core(), request.args) if _given("caller") else metrics["audit"]}
         case _:
             raise NotFound(f"list: give one of {', '.join(_LISTS)}.")
     values |= {"attention": attention.listed(core(), whole=bool(_given("whole")))}
@@ -180,9 +190,7 @@ def session() -> str:
 
 @blueprint.get("/admin")
 def admin() -> str:
-    return _page(
-        "admin", tokens=catalog.tokens(core()), storage=catalog.storage(core()), inbounds=_inbound_ids()
-    )
+    return _page("admin", tokens=catalog.tokens(core()), inbounds=_inbound_ids())
 
 
 blueprint.add_url_rule("/backup", view_func=control_api.backup)

@@ -21,7 +21,7 @@ def N_(message: str) -> str:
 # fmt: off
 WORDS = (
     N_("Mesh"), N_("Inbound"), N_("Outbound"), N_("Activity"), N_("Admin"), N_("Tasks"), N_("Sessions"),
-    N_("Callers"), N_("Queues"), N_("Workers"), N_("Schedules"), N_("Audit"),
+    N_("Callers"), N_("Queues"), N_("Workers"), N_("Schedules"), N_("Audit"), N_("Command line"),
     N_("all"), N_("submitted"), N_("working"), N_("input required"), N_("auth required"), N_("completed"),
     N_("failed"), N_("canceled"), N_("rejected"), N_("running"), N_("idle"), N_("conversing"),
     N_("enabled"), N_("disabled"), N_("connected"), N_("disconnected"), N_("draining"),
@@ -131,6 +131,8 @@ SENTENCES = (
     N_("It is in the home's admin.token."),
     N_("The hub's storage takes no writes just now."),
     N_("Send it again, unchanged."),
+    N_("The store is damaged (%(how)s)."),
+    N_("Stop the hub, and run `meshgate restore --replace BACKUP`."),
     N_("The hub failed."),
     N_("Its log has the cause, under error=%(id)s."),
     N_("%(source)s has no release yet."),

@@ -37,7 +37,7 @@ def page(core: Core, query: paging.Query) -> View:
         state=_states(query.get("taskState", "")),
         context_id=paging.text(query, "taskContextId"),
         inbound=paging.text(query, "taskServerId"),
-        sender=paging.text(query, "taskCaller"),
+        caller_name=paging.text(query, "taskCaller"),
     )
     if words := paging.text(query, "taskSearch").casefold().split():
         before = paging.number(query, "taskBefore", 0, 0, 2**62)
@@ -46,7 +46,9 @@ def page(core: Core, query: paging.Query) -> View:
     found = listing.newest(core.store, wanted.limit + 1, offset=wanted.offset, **where)
     return {
         "tasks": rows(core, found[: wanted.limit]),
-        "taskTotal": None if "sender" in where else listing.total(core.store, **where),  # which has no tally
+        "taskTotal": None
+        if "caller_name" in where
+        else listing.total(core.store, **where),  # which has no tally
         "taskNextOffset": wanted.next_offset(wanted.offset + len(found)),
     }
 
@@ -73,6 +75,8 @@ def row(task: Task, events: Sequence[Event]) -> View:
         error=task.error and {"code": task.error, "message": task.status_text},
         preset=task.preset,
         sender=task.sender,
+        caller=task.caller_name,
+        parentId=task.parent,
         sessionId=task.session,
         project=task.project,
         ref=task.origin == "mesh" and task.project and f"{task.project}:{task.mesh_sequence}",

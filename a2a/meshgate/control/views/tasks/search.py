@@ -22,7 +22,7 @@ def by_id(core: Core, given: str) -> list[Task]:
     """The task with this id; or those with this short id, which is also a failed task's error id."""
     wanted = _bare(given)
     if _SHORT_ID.fullmatch(wanted):
-        return core.store.search(lambda db: db.find(Task, id__has=wanted, limit=MAX_ALIKE))
+        return core.store.read(lambda db: db.find(Task, short=wanted, limit=MAX_ALIKE))
     return core.store.read(lambda db: db.find(Task, id=wanted))
 
 

@@ -1,21 +1,20 @@
-"""One task in full: what was said, how long it waited, what it asks, and its timeline."""
+"""One task in full: what was said, how long it waited, what it asks, what it logged, and its descendants."""
 
+from collections import deque
 from collections.abc import Sequence
-from itertools import groupby, pairwise
 
 import msgspec
 
 from meshgate.control.core import Core
 from meshgate.control.views.catalog import View, present
-from meshgate.control.views.tasks import files, lists, search
+from meshgate.control.views.tasks import files, lists, search, timeline
 from meshgate.gateway.tasks import event_log
 from meshgate.storage.backends.connection import Connection
-from meshgate.storage.rows import Event, Task
+from meshgate.storage.rows import Event, Question, Task, TaskLog
 from meshgate.wire import a2a, states
-from meshgate.wire.text import iso, now_us
+from meshgate.wire.text import iso
 
-MAX_STEPS = 500  # a longer timeline loses its middle
-STEP_CHARACTERS = 500
+MAX_DESCENDANTS = 2000  # in a tree
 
 
 def one(core: Core, task_id: str, *, whole: bool = False) -> View:
@@ -24,17 +23,41 @@ def one(core: Core, task_id: str, *, whole: bool = False) -> View:
 
     def read(db: Connection) -> View:
         events = db.find(Event, task=task.id, seq__le=task.seq, order="seq")
-        status, steps = _status_parts(events), _steps(events)
+        status, put = _status_parts(events), [one for one in db.find(Question, task=task.id) if one.to]
+        to_caller = [question(task, a2a.text_of(status))] if task.state in states.INTERRUPTED else []
         more = present(
             detail=task.detail,
             files=list(files.listed(events)),
             statusParts=msgspec.to_builtins(status),
-            questions=task.state in states.INTERRUPTED and [question(task, a2a.text_of(status))],
+            questions=[*to_caller, *(approval(one) for one in put if one.open)],
+            logs=_logs(db, task),
         )
-        timeline = {"timeline": steps if whole else _cut(steps), "waitedMs": _waited(events) // 1000}
-        return lists.row(task, events) | more | timeline
+        more |= {
+            "timeline": timeline.of(db, task, events, put, whole),
+            "waitedMs": timeline.waited(events) // 1000,
+        }
+        return lists.row(task, events) | more
 
     return core.store.scan(read)
+
+
+def tree(core: Core, task_id: str) -> View:
+    """The task and its descendants, each with its logs. Where the tree is cut, `moreChildren` counts the rest."""
+    root = search.need(core, task_id)
+
+    def read(db: Connection) -> View:
+        top, room = _node(db, root), MAX_DESCENDANTS
+        pending = deque([(root, top)])
+        while pending:
+            task, node = pending.popleft()
+            every = timeline.children(db, task)
+            taken = [(child, _node(db, child)) for child in every[:room]]
+            node |= present(children=[below for _, below in taken], moreChildren=len(every) - len(taken))
+            pending += taken
+            room -= len(taken)
+        return top
+
+    return core.store.search(read)
 
 
 def as_a2a(core: Core, task_id: str) -> a2a.Task:
@@ -44,69 +67,28 @@ def as_a2a(core: Core, task_id: str) -> a2a.Task:
 
 def question(task: Task, text: str) -> View:
     """What an interrupted task asks its caller. Its next question will have another id."""
-    return {
-        "id": f"{task.id}.{task.turn}",
-        "taskId": task.id,
-        "agent": task.preset,
-        "text": text,
-        "askedAt": iso(task.updated),
-    }
+    asked = {"id": f"{task.id}.{task.run}", "taskId": task.id, "agent": task.preset}
+    return asked | {"text": text, "askedAt": iso(task.updated)}
+
+
+def approval(put: Question) -> View:
+    """What a durable turn asks others than its caller."""
+    asked = {"id": put.id, "taskId": put.task, "agent": put.agent}
+    return asked | {"text": put.text, "askedAt": iso(put.asked), "to": put.shown_to}
+
+
+def _node(db: Connection, task: Task) -> View:
+    node = {"taskId": task.id, "preset": task.preset, "state": task.state}
+    times = {"createdAt": iso(task.created), "updatedAt": iso(task.updated)}
+    return node | times | present(statusText=task.status_text, logs=_logs(db, task))
+
+
+def _logs(db: Connection, task: Task) -> list[View]:
+    found = db.find(TaskLog, task=task.id, order="place") if task.logged else []
+    return [{"at": iso(one.at), "level": one.level, "text": one.text} for one in found]
 
 
 def _status_parts(events: Sequence[Event]) -> list[a2a.Part]:
     last = next((event for event in reversed(events) if event.kind not in ("artifact", "trace")), None)
     update = event_log.decode(last.body).status_update if last else None
     return update.status.message.parts if update and update.status.message else []
-
-
-def _waited(events: Sequence[Event]) -> int:
-    """How long it has been `SUBMITTED`, over all its turns and attempts."""
-    changes = [(event.at, _state(event)) for event in events if event.kind not in ("artifact", "trace")]
-    spans = pairwise([*changes, (now_us(), "")])
-    return sum(max(end - start, 0) for (start, state), (end, _) in spans if state == states.SUBMITTED)
-
-
-def _state(event: Event) -> str:
-    update = None if event.kind == "message" else event_log.decode(event.body).status_update
-    return update.status.state if update else states.SUBMITTED
-
-
-def _steps(events: Sequence[Event]) -> list[View]:
-    steps: list[View] = []
-    for kind, run in groupby(events, lambda event: event.kind):
-        alike = list(run)
-        steps += [_output(alike)] if kind == "artifact" else map(_step, alike)
-    return steps
-
-
-def _cut(steps: list[View]) -> list[View]:
-    if len(steps) > MAX_STEPS:
-        gap = slice(MAX_STEPS // 2, -MAX_STEPS // 2)
-        count = len(steps[gap])
-        steps[gap] = [
-            {"at": steps[gap.start]["at"], "kind": "gap", "text": f"{count:,} more", "count": count}
-        ]
-    for step in steps:
-        if (over := len(step.get("text", "")) - STEP_CHARACTERS) > 0:
-            step.update(text=step["text"][:STEP_CHARACTERS], cut=over)
-    return steps
-
-
-def _output(chunks: list[Event]) -> View:
-    text = "1 chunk" if len(chunks) == 1 else f"{len(chunks):,} chunks"
-    return {"at": iso(chunks[0].at), "kind": "output", "text": text, "count": len(chunks)}
-
-
-def _step(event: Event) -> View:
-    body = event_log.decode(event.body)
-    update, step = body.status_update, {"at": iso(event.at)}
-    if update and update.metadata:
-        call = update.metadata[a2a.TRACE_EXTENSION]
-        return step | {"kind": "tool", "text": f"{call.get('tool')}: {call.get('status')}"}
-    said = update.status.message if update else body.message
-    return (
-        step
-        | {"kind": "status" if update else "message"}
-        | {"state": update.status.state if update else states.SUBMITTED}
-        | present(text=said and a2a.text_of(said.parts))
-    )

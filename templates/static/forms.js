@@ -9,7 +9,7 @@ const READERS = {
   textarea: (value) => value,
   number: Number,
   days: (value) => Math.round(value * 86_400_000),
-  list: (value) => value.split(/[\s,]+/).filter(Boolean),
+  list: (value) => value.split(/[,，]/).map((one) => one.trim()).filter(Boolean),
   // Checked, and then sent as it was typed, so that a long number keeps its digits.
   json: (value) => (JSON.parse(value), value),
   "json-string": JSON.stringify,

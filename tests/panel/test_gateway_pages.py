@@ -196,9 +196,9 @@ def test_a_backup_downloads_and_a_prune_counts_first(blank, start_hub, env, tmp_
         tab.press("Download")
     assert task in download.value.path().read_text()
     tab.submit("#prune form")
-    tab.shows("#pruned", "up to 0 tasks")
+    tab.shows("#pruned", "remove 0 tasks")
     tab.submit("#prune form", olderThanMs="0")
-    tab.shows("#pruned", "up to 2 tasks")
+    tab.shows("#pruned", "remove 2 tasks")
     assert read(hub, "task", id=task)["taskId"] == task
     tab.confirm("Prune")
     expect(tab.locator("#pruned")).to_be_hidden()

@@ -113,7 +113,7 @@ class Doctor:
                 f"{waiting:,} waiting; the oldest for {span(worst['oldestWaitMs'])}, for {worst['preset']}."
             )
         if abandoned := sum(one["abandoned"] for one in workers):
-            told += f" Abandoned turns: {abandoned:,}. They were stopped, but run on: have the agent check turn.cancelled."
+            told += f" Stopped turns that still run: {abandoned:,}. Have their agent check turn.cancelled."
         return told
 
     def _member(self, inbound: str, project: str, name: str) -> None:

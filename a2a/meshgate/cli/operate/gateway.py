@@ -66,16 +66,6 @@ _servers = table(
     },
     "No requests since the hub started.",
 )
-_audit = table(
-    {
-        "AT": lambda entry: when(entry["at"]),
-        "KIND": lambda entry: entry["kind"],
-        "ON": lambda entry: entry.get("serverId"),
-        "FROM": lambda entry: entry.get("source"),
-        "DETAIL": lambda entry: " ".join(entry.get(key, "") for key in ("taskId", "method", "detail")),
-    },
-    "Nothing has happened yet.",
-)
 
 
 @click.command()
@@ -139,13 +129,6 @@ def metrics(control: Control) -> None:
 def _metrics(metrics: View) -> Iterator[str]:
     yield from fields(_counters(metrics))
     yield from ("", *_servers([counts | {"id": id} for id, counts in metrics["byServer"].items()]))
-
-
-@click.command()
-@controlling
-def audit(control: Control) -> None:
-    """List recent requests and actions, newest first."""
-    control.show(control.read("metrics")["audit"], _audit)
 
 
 @click.command()

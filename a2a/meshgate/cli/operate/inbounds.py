@@ -34,6 +34,13 @@ _fields = shared.stacked(
     ),
     click.option("--public/--no-public", default=None, help="While it has no token, let anyone call it."),
     click.option("--trace/--no-trace", default=None, help="Report tool calls to callers that ask."),
+    click.option(
+        "--allow",
+        metavar="WHO",
+        multiple=True,
+        callback=lambda _context, _parameter, given: [who for who in given if who] if given else None,
+        help="user:SUB, group:NAME or *: who may call it with a JWT. It replaces the list; '' empties it.",
+    ),
     click.option("--default", is_flag=True, help="Serve its card at the hub's well-known address."),
 )
 

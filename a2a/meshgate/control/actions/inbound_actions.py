@@ -25,6 +25,7 @@ class _InboundFields(Action, kw_only=True):
     auth_token_env: Line | UnsetType = UNSET
     public: bool | UnsetType = UNSET
     trace: bool | UnsetType = UNSET
+    allow: list[Line] | UnsetType = UNSET
     enabled: bool | UnsetType = UNSET
     token: str = ""  # set in the same write, so that the inbound is never open without it
     default: bool = False

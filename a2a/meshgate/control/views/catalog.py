@@ -3,6 +3,7 @@
 from typing import Any
 
 from meshgate.control.core import Core
+from meshgate.gateway.access.principal import Origin
 from meshgate.gateway.catalog import cards, credentials
 from meshgate.gateway.catalog import inbounds as inbound_store
 from meshgate.gateway.catalog import outbounds as outbound_store
@@ -33,7 +34,9 @@ def presets(core: Core) -> list[View]:
 def card(core: Core, inbound_id: str, base_url: str) -> View:
     """Of a disabled inbound too."""
     live = core.store.live
-    return cards.card(live, inbound_store.need(live, inbound_id), base_url)
+    return cards.card_for(
+        live, core.settings, inbound_store.need(live, inbound_id), Origin("", "", "", True, False, base_url)
+    )
 
 
 def inbounds(core: Core, base_url: str) -> list[View]:
@@ -187,14 +190,10 @@ def tokens(core: Core) -> list[View]:
             "worker": one.worker,
             "tools": one.tools,
             "metrics": one.metrics,
+            "answer": one.answer,
+            "groups": one.groups,
         }
-        | present(
-            answer=one.answer,
-            groups=one.groups,
-            rpm=one.rpm,
-            member=one.member,
-            expiresAt=one.expires and iso(one.expires),
-        )
+        | present(rpm=one.rpm, member=one.member, expiresAt=one.expires and iso(one.expires))
         for one in sorted(core.store.live.all(Token), key=lambda token: token.name)
         if not one.admin
     ]

@@ -12,8 +12,8 @@ from meshgate.gateway.executors import members
 from meshgate.mesh import history, projects
 from meshgate.storage.rows import Presence, Task
 from meshgate.wire import mesh
-from meshgate.wire.text import now_us
 from meshgate.wire.presets import MEMBER_PREFIX
+from meshgate.wire.text import now_us
 
 _ROLES = {"": "member", members.BRIDGE: "A2A caller", operator.KIND: "you"}
 

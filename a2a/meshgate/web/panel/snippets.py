@@ -30,7 +30,7 @@ def ways_in(inbound: dict[str, Any], skill: dict[str, Any], places: dict[str, An
         f"remote = RemoteAgent({inbound['cardUrl']!r}, os.environ.get({TOKEN!r}))\n"
         f"print(remote.send({text!r}{f', skill={named!r}' if named else ''}).text)"
     )
-    mcp = {"type": "http", "url": f"{hub}/mcp?{urlencode({'inbound': model})}"}
+    mcp: dict[str, Any] = {"type": "http", "url": f"{hub}/mcp?{urlencode({'inbound': model})}"}
     if inbound["tokenState"] != "none":
         mcp["headers"] = {"Authorization": f"Bearer ${{{TOKEN}}}"}
     found = [

@@ -42,7 +42,7 @@ def one(core: Core, task_id: str, *, whole: bool = False) -> View:
 
 
 def tree(core: Core, task_id: str) -> View:
-    """The task and its descendants, each with its logs. Where the tree is cut, `moreChildren` counts the rest."""
+    """The task and its descendants, with their logs. Where it is cut, `moreChildren` counts the rest."""
     root = search.need(core, task_id)
 
     def read(db: Connection) -> View:

@@ -31,8 +31,8 @@ def status_with(hub, inbound, token):
         ("workers", r"connected .* echo 0/32"),
         ("inbound list", r"echo +echo +default +trusted callers +http"),
         ("outbound list", "No outbounds yet"),
-        ("tasks", r"echo +completed +listed"),
-        ("sessions", r"echo +idle +1 +0"),
+        ("tasks", r"echo +127.0.0.1 +completed +listed"),
+        ("sessions", r"echo +trusted +idle +1 +0"),
         ("callers", r"127\.0\.0\.1 +127\.0\.0\.1"),
         ("audit", r"inbound\.request +echo +127\.0\.0\.1 +SendMessage"),
         ("token list", "No tokens yet"),
@@ -69,7 +69,7 @@ def test_an_inbound_from_creation_to_removal(hub):
     row = by_id(get(hub, "inbounds"), made)
     assert (row["endpointPath"], row["version"], row["description"]) == ("/desk", "2", "Greets visitors")
     assert row["public"] and row["trace"] and row["default"]
-    with pytest.raises(Conflict, match=r"endpointPath: .* would shadow /metrics"):
+    with pytest.raises(Conflict, match=r"--path: .* would shadow /metrics"):
         text(hub, "inbound", "update", made, "--path", "/metrics")
     for verb, status in (("disable", 404), ("enable", 200), ("remove", 404)):
         text(hub, "inbound", verb, made)
@@ -236,7 +236,7 @@ def test_a_name_stands_for_an_id_while_no_other_has_it(start_hub):
     assert value(hub, "inbound", "disable", "desk")["id"] == made
 
     text(hub, "inbound", "create", "desk", "echo")
-    with pytest.raises(NotFound, match="no inbound 'desk'"):
+    with pytest.raises(BadRequest, match=f"Several have the name 'desk'. Give the id of one: {made}, desk-"):
         text(hub, "inbound", "remove", "desk")
     text(hub, "inbound", "create", "echo", "ask")
     assert value(hub, "inbound", "disable", "echo")["id"] == "echo"

@@ -8,7 +8,7 @@ from tests.control.common import AGENTS, get, invoke
 from tests.remote.fake import Fake, http
 from tests.support.servers import Postgres
 
-CHAIN = ["settings", "hub", "storage", "worker", "inbound", "card", "ping", "outbounds", "versions"]
+CHAIN = ["settings", "hub", "storage", "worker", "queues", "inbound", "card", "ping", "outbounds", "versions"]
 
 
 def broken(hub, *options):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -43,6 +44,9 @@ def test_the_figures(hub):
         "meshgate_turns_total echo completed": 2,
         "meshgate_turns_total crash failed": 1,
         "meshgate_turn_seconds_count echo": 2,
+        "meshgate_turn_seconds_bucket echo +Inf": 2,
+        "meshgate_queue_depth hang": 0,
+        "meshgate_abandoned_turns": 0,
         "meshgate_tasks completed": 3,
         "meshgate_tasks working": 1,
         "meshgate_active_tasks running hang": 1,
@@ -53,6 +57,6 @@ def test_the_figures(hub):
     }
     assert {key: found.get(key) for key in expected} == expected
     assert [value for key, value in found.items() if key.startswith("meshgate_outbound_up")] == [0]
-    manual = (ROOT / "docs/running.md").read_text()
-    names = {key.split()[0].removesuffix("_sum").removesuffix("_count") for key in found}
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = {re.sub("_(sum|count|bucket)$", "", key.split()[0]) for key in found}
     assert [name for name in names if name.startswith("meshgate_") and f"`{name}`" not in manual] == []

@@ -40,6 +40,9 @@ def test_the_snapshot_has_a_task_its_caller_its_session_and_its_audit(hub):
         "artifacts": task["artifacts"],
         "preset": "echo",
         "sender": "127.0.0.1",
+        "caller": "127.0.0.1",
+        "preview": "hello",
+        "sessionId": now["sessions"][0]["sessionId"],
     }
     session = now["sessions"][0]
     assert (session["contextId"], session["serverName"]) == (task["contextId"], "echo")

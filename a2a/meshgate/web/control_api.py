@@ -9,7 +9,7 @@ from meshgate.errors import NotFound
 from meshgate.web import bodies
 from meshgate.web.context import access, caller, core, json
 
-MAX_BODY_BYTES = 1 << 20
+MAX_BODY_BYTES = 4 << 20  # room for a file of 1 MiB for `setup.apply`, with its escapes
 
 blueprint = Blueprint("control", __name__, url_prefix="/a2a/api")
 

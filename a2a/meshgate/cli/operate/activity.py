@@ -48,7 +48,7 @@ _callers = table(
         "FROM": lambda one: one["source"],
         "LAST SEEN": lambda one: when(one["lastSeen"]),
         "TASKS": lambda one: one["taskCount"],
-        "ACTIVE": lambda one: one.get("activeCount", len(one["activeTaskIds"])),
+        "ACTIVE": lambda one: one["activeCount"],
     },
     "Nobody has called in the last hour.",
 )

@@ -1,7 +1,7 @@
 """The chain from a caller to an agent, link by link. Each check says what it found, or raises the cure."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
 import msgspec
 
@@ -11,7 +11,7 @@ from meshgate.cli.operate.inbounds import TEST_SECONDS
 from meshgate.cli.operate.tables import cell, span
 from meshgate.client.a2a.remote import RemoteAgent
 from meshgate.client.hub import Hub
-from meshgate.errors import MeshgateError, RemoteError, Unavailable
+from meshgate.errors import MeshgateError, RemoteError
 from meshgate.wire import states
 from meshgate.wire.presets import MEMBER_PREFIX
 from meshgate.wire.text import did_you_mean, new_id, quoted
@@ -78,15 +78,17 @@ class Doctor:
         return f"It answers at {self._api.url}."
 
     def _storage(self) -> str:
-        with suppress(Unavailable):  # which the next step explains
-            if problems := self._control.act("data.check", STORE_SECONDS)["problems"]:
-                raise Broken(" ".join(problems))
         try:
             self._api.get("/readyz")
             self.snapshot = self._control.read(taskState="failed", taskLimit=10)
         except MeshgateError as error:
-            cause = self._control.read("storage").get("fault", error)
+            storage = self._control.read("storage")
+            cause = storage.get("fault", error)
+            if "damage" in storage:
+                raise Broken(storage["damage"]) from None
             raise Broken(f"It takes no writes ({cause}). Free its disk, or start its database.") from None
+        if problems := self._control.act("data.check", STORE_SECONDS)["problems"]:
+            raise Broken(" ".join(problems))
         return f"{self.snapshot['storage']['kind']} takes writes."
 
     def _worker(self) -> str:

@@ -17,6 +17,7 @@ from meshgate.control.actions import (
 )
 from meshgate.control.actions.base import Action, Answer, Context, DoneAlready
 from meshgate.control.core import Core
+from meshgate.control.setup.apply import Apply
 from meshgate.errors import BadRequest
 from meshgate.storage import health
 from meshgate.wire.protojson import explain
@@ -54,6 +55,7 @@ ACTIONS: dict[str, type[Action]] = {
     "session.close": task_actions.EndSession,
     "token.create": token_actions.CreateToken,
     "token.revoke": token_actions.RevokeToken,
+    "setup.apply": Apply,
     "data.check": CheckStore,
     "data.prune": data.Prune,
     **operator.ACTIONS,

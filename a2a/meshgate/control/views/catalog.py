@@ -4,7 +4,7 @@ from typing import Any
 
 from meshgate.control.core import Core
 from meshgate.gateway.access.principal import Origin
-from meshgate.gateway.catalog import cards, credentials
+from meshgate.gateway.catalog import cards, credentials, outbound_secrets
 from meshgate.gateway.catalog import inbounds as inbound_store
 from meshgate.gateway.catalog import outbounds as outbound_store
 from meshgate.storage.memory import Memory
@@ -12,8 +12,11 @@ from meshgate.storage.rows import HubRow, Inbound, Outbound, Secret, Task, Token
 from meshgate.storage.store import damage_report
 from meshgate.wire import a2a
 from meshgate.wire.text import iso
+from meshgate.wire.tools import ToolSpec
 
 View = dict[str, Any]
+
+_OAUTH = {"tokenUrl": "token_url", "clientId": "client_id", "scope": "scope", "audience": "audience"}
 
 
 def present(**fields: Any) -> View:
@@ -84,7 +87,7 @@ def _inbound(live: Memory, inbound: Inbound, base_url: str) -> View:
 
 def outbounds(core: Core) -> list[View]:
     tools = outbound_store.tools(core.store.live)
-    names = {(tool.outbound.id, tool.skill): name for name, tool in tools.items()}
+    names = {(tool.outbound.id, tool.skill): tool.spec for tool in tools.values()}
     return [_outbound(core, one, names) for one in core.store.live.all(Outbound)]
 
 
@@ -98,12 +101,12 @@ def failing_outbounds(core: Core) -> list[View]:
     return [{"id": one.id, "name": one.name, "lastError": one.last_error} for one in failing]
 
 
-def _outbound(core: Core, outbound: Outbound, tools: dict[tuple[str, str], str]) -> View:
+def _outbound(core: Core, outbound: Outbound, tools: dict[tuple[str, str], ToolSpec]) -> View:
     skills = [
         _skill(skill)
         | {"enabled": skill.id not in outbound.disabled_skills}
-        | present(tool=tools.get((outbound.id, skill.id)))
-        for skill in (outbound.card.skills if outbound.card else ())
+        | _tool(tools.get((outbound.id, skill.id)))
+        for skill in outbound_store.skills(outbound)
     ]
     return {
         "id": outbound.id,
@@ -121,11 +124,22 @@ def _outbound(core: Core, outbound: Outbound, tools: dict[tuple[str, str], str])
     } | present(
         preset=outbound.preset,
         project=outbound.project,
-        bearerTokenEnv=credentials.name_in_force(outbound),
+        bearerTokenEnv=outbound_secrets.token_name(outbound),
+        endpoint=outbound.endpoint,
+        extensions=outbound.extensions,
+        verifyCard=outbound.card_keys,
+        headerNames=outbound.header_names,
+        oauth=outbound.oauth and {name: outbound.oauth.get(key, "") for name, key in _OAUTH.items()},
         agentVersion=outbound.card and outbound.card.version,
         lastError=outbound.last_error,
         lastCardAt=outbound.card_at and iso(outbound.card_at),
     )
+
+
+def _tool(spec: ToolSpec | None) -> View:
+    """`toolCut` is the length at which its description for models was cut."""
+    limit = outbound_store.MAX_DESCRIPTION
+    return present(tool=spec and spec.name, toolCut=spec and len(spec.description) >= limit and limit)
 
 
 def _state(outbound: Outbound) -> str:
@@ -139,7 +153,9 @@ def _skill(skill: a2a.Skill) -> View:
 
 
 def _token_state(live: Memory, owner: Inbound | Outbound) -> str:
-    name = credentials.name_in_force(owner)
+    name = (
+        credentials.name_in_force(owner) if isinstance(owner, Inbound) else outbound_secrets.token_name(owner)
+    )
     if not name:
         return "none"
     secret = live.get(Secret, name)

@@ -27,6 +27,7 @@ class Said(NamedTuple):
     project: str
     sequence: int
     sender: str
+    credential: str  # with which it was sent
     to: str  # empty for a broadcast
     reply_to: str
     state: str
@@ -132,13 +133,14 @@ def _with_outcomes(core: Core, project: Project, sequences: list[int]) -> list[S
 @functools.lru_cache(10 * PAGE)
 def _light(store: Store, project: str, _project_created: int, sequence: int) -> Said:
     """Cached, because a message never changes, can be 4 MiB, and is shown again every two seconds."""
-    message = opened(_row(store, project, sequence))
+    message = opened(row := _row(store, project, sequence))
     text = content.unpack_text(message.payload)
     return Said(
         message.message_ref,
         project,
         sequence,
         message.sender.name,
+        row.credential,
         message.target.name,
         message.reply_to or "",
         message.state,

@@ -9,6 +9,7 @@ from typing import Any
 from meshgate import __version__
 from meshgate.control import updates
 from meshgate.control.core import Core
+from meshgate.control.setup import entries
 from meshgate.control.views import attention, catalog, queues, sessions
 from meshgate.control.views.catalog import View
 from meshgate.control.views.paging import Query, text
@@ -61,5 +62,6 @@ READS: dict[str, Callable[[Core, Query, str], Any]] = {
     "tokens": lambda core, *_: catalog.tokens(core),
     "metrics": lambda core, *_: Traffic(core).metrics(),
     "audit": lambda core, query, _: audit(core, query),
+    "setup": lambda core, *_: entries.exported(core.store.live),
     "update": lambda _, query, __: updates.check(refresh=_flag(query, "refresh")),
 }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from flask import Blueprint, Response, render_template
+from msgspec import to_builtins
 
 from meshgate.control.actions import registry
 from meshgate.control.views import catalog, rooms
@@ -20,7 +21,10 @@ def act() -> Response:
     answer["message"] = "" if answer.pop("task", None) else wording.translated(answer["message"])
     if template := _next_step(fields, answer):
         choices = {"presets": catalog.presets(core()), "projects": rooms.listed(core())}
-        answer = {"ok": True, "html": render_template(template, asked=fields, **answer, **choices)}
+        answer = {
+            "ok": True,
+            "html": render_template(template, asked=fields, **to_builtins(answer), **choices),
+        }
     return json(answer)
 
 

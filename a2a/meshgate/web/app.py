@@ -12,6 +12,7 @@ from meshgate.gateway.catalog import cards, inbounds
 from meshgate.storage.chores import repeat
 from meshgate.web.a2a.endpoints import Endpoints
 from meshgate.web.access.cors import Cors
+from meshgate.web.direct.routes import DirectRoutes
 from meshgate.web.origins import Environ, Origins
 from meshgate.web.sockets import OpenSockets
 from meshgate.web.surfaces import create_flask
@@ -30,12 +31,13 @@ def create_app(core: Core, stopping: Callable[[], bool]) -> tuple[Flask, "Inboun
 
 
 class InboundMiddleware:
-    """Serves A2A, and passes every other request on. It also holds requests at the start and the stop."""
+    """Serves A2A, OpenAI's API and MCP, and passes the rest on. It holds requests at the start and stop."""
 
     def __init__(self, rest: WSGIApplication, core: Core, origins: Origins, sockets: OpenSockets) -> None:
         self.opened = Event()  # until it is set, only workers are answered
         self._rest, self._live, self._sockets = rest, core.store.live, sockets
         self.endpoints = Endpoints(core, origins)
+        self._direct = DirectRoutes(core, origins)
         self._busy = 0
 
     def __call__(self, environ: Environ, start: StartResponse) -> Iterable[bytes]:
@@ -45,9 +47,12 @@ class InboundMiddleware:
         self._busy += 1
         try:
             found = inbounds.route(self._live, path)
-            if not found or found[1] in cards.CARD_PATHS:
+            if found and found[1] not in cards.CARD_PATHS:
+                status, headers, body = self.endpoints.serve(*found, environ)
+            elif direct := self._direct.find(path):
+                status, headers, body = direct.serve(environ)
+            else:
                 return self._rest(environ, start)
-            status, headers, body = self.endpoints.serve(*found, environ)
         finally:
             self._busy -= 1
         start(status, headers)

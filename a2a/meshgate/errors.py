@@ -147,6 +147,7 @@ class Unavailable(Refused):
 
     code = "unavailable"
     status = 503
+    retry_after = 1  # 0 if sending it again could run it twice
 
 
 # The mesh: the codes are those of protocol 3.

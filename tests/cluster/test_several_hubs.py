@@ -218,3 +218,17 @@ def test_callers_on_two_hubs_share_one_queue_and_its_bound(start_hub, postgres, 
         (tmp_path / "go").touch()
         ends = [newcomer.once(late, "COMPLETED"), *(busy[1].once(task, "COMPLETED") for task in backlog)]
         assert ends == sorted(ends, key=lambda task: task["status"]["timestamp"])
+
+
+def test_the_only_hub_starts_again_after_dying_with_the_operators_message_unanswered(start_hub, postgres):
+    with Redis() as redis:
+        hub = start_hub(storage=postgres.new_database(), redis_url=redis.url)
+        project = hub.create_project()
+        with Socket(hub) as member:
+            member.hello(project, "busy")
+            hub.act("mesh.join", project=project, name="boss")
+            hub.act("mesh.send", project=project, to="busy", text="well?")
+            hub.kill()
+        hub.start()
+        outcomes = hub.http.get(f"{hub.url}/v1/outcomes", params={"ref": f"{project}:1"}).json()["outcomes"]
+        assert outcomes == [{"to": "busy", "status": "disconnected"}]

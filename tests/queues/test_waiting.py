@@ -10,7 +10,7 @@ import pytest
 from meshgate import Hub
 from meshgate.errors import MessageRejected
 from tests.gateway.caller import Caller, Flag, Refusal, new_token, read, said, state, text
-from tests.support.hubs import MESHGATE, RunningHub, until
+from tests.support.hubs import MESHGATE, RunningHub, message, until
 
 AGENTS = """
 import os, time
@@ -215,3 +215,13 @@ def test_a_large_broadcast_is_stored_once_and_each_agent_gets_it_whole(start_hub
         assert me.ask("a0", "more").text == "4 [1000000]"
     hub.stop()
     assert (hub.home / "meshgate.sqlite").stat().st_size < 5_000_000
+
+
+@pytest.mark.parametrize(("options", "retry_after"), [("", "1"), ("dedupe=False", None)])
+def test_a_stopping_hub_invites_a_resend_only_if_it_would_recognise_it(start_hub, gate, options, retry_after):
+    hub = start_hub(AGENTS.replace("@agent\ndef wide", f"@agent({options})\ndef wide"))
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(Caller(hub, "wide").request, "SendMessage", {"message": message(str(gate))})
+        until(lambda: read(hub, "tasks")["taskTotal"])
+        os.kill(hub.pid, signal.SIGTERM)
+        assert (sent.result().status_code, sent.result().headers.get("Retry-After")) == (503, retry_after)

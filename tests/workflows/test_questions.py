@@ -90,7 +90,7 @@ def test_a_name_is_resolved_when_the_question_is_asked(hub):
     hub.tokens["temp"] = hub.act("token.create", name="temp", answer=True)["token"]
     task = hub.send("refund", "temp", wait=False)
     until(lambda: listed(hub, "temp", task))
-    hub.act("token.revoke", id="temp")
+    hub.act("token.revoke", name="temp")
     assert request(hub, "temp").status_code == 401
     hub.tokens["temp"] = hub.act("token.create", name="temp", answer=True)["token"]
     assert not listed(hub, "temp", task)

@@ -9,12 +9,12 @@ from meshgate.errors import MessageRejected, RateLimited, Refused
 from meshgate.gateway import shared_inputs, traces
 from meshgate.gateway.access.principal import MESH
 from meshgate.gateway.catalog import presets
+from meshgate.gateway.catalog.presets import AGENT as KIND
 from meshgate.gateway.executors.members import MemberExecutor, as_agent
 from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, session_of
 from meshgate.gateway.tasks.queues import Share
 from meshgate.gateway.workflows import counts
-from meshgate.gateway.workflows.callees import AGENT as KIND
 from meshgate.mesh.draft import Cause, Draft, compose
 from meshgate.mesh.exchange import Exchange, opened
 from meshgate.storage.rows import (

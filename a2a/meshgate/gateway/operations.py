@@ -5,7 +5,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from meshgate.errors import InvalidParams, TaskNotFound, UnsupportedOperation, VersionNotSupported
+from meshgate.errors import (
+    InvalidParams,
+    TaskNotFound,
+    Unavailable,
+    UnsupportedOperation,
+    VersionNotSupported,
+)
 from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import STRANGERS
 from meshgate.gateway.catalog import cards, inbounds
@@ -214,7 +220,11 @@ class Operations:
         with self._followers.follow(intake.task_id, eager=eager) as follower:
             task, fresh = self._store.write(partial(intake.write, self._lifecycle, absent), intake.needs)
             if fresh:
-                yield follower, task
+                try:
+                    yield follower, task
+                except Unavailable as error:
+                    error.retry_after *= intake.may_be_repeated
+                    raise
                 return
         with self._followers.follow(task.id, eager=eager) as follower:
             yield follower, event_log.committed(self._store, task.id)

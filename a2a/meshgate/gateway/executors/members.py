@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from meshgate.errors import MessageRejected, Refused
 from meshgate.gateway import traces
 from meshgate.gateway.catalog import presets
+from meshgate.gateway.catalog.presets import AGENT
 from meshgate.gateway.tasks import chains, event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle
-from meshgate.gateway.workflows.callees import AGENT
 from meshgate.mesh.draft import Cause, Draft, compose
 from meshgate.mesh.exchange import Exchange
 from meshgate.storage.rows import AwaitedReply, Presence, Task
@@ -34,18 +34,12 @@ class MemberExecutor:
 
     def dispatch(self, tx: Tx, preset: str) -> None:
         for task in self._lifecycle.queues.in_turn(preset, lambda _: True):
-            member = tx.get(Presence, presets.member(preset))
-            if member and member.kind == AGENT and not task.parent:
-                self._pass_on(tx, task, member.holder)
-            else:
-                self._send(tx, self._lifecycle.start(tx, task), member)
-
-    def _pass_on(self, tx: Tx, task: Task, preset: str) -> None:
-        """An agent takes the task itself. Through the mesh, all callers would share one conversation."""
-        executor, agent = presets.resolve(tx.live, preset)
-        self._lifecycle.dispatch(
-            tx, tx.put(replace(task, executor=executor, preset=preset, skill=agent.skill_ids[0]))
-        )
+            if task.parent or (answering := presets.answering(tx.live, preset)) == preset:
+                self._send(tx, self._lifecycle.start(tx, task), tx.get(Presence, presets.member(preset)))
+            else:  # an agent has taken the name while the task was held
+                executor, agent = presets.resolve(tx.live, answering)
+                task = replace(task, executor=executor, preset=answering, skill=agent.skill_ids[0])
+                self._lifecycle.dispatch(tx, tx.put(task))
 
     def _send(self, tx: Tx, task: Task, member: Presence | None) -> None:
         (project, name), message = presets.member(task.preset), event_log.message_of(tx, task)

@@ -7,7 +7,7 @@ from collections import Counter
 from meshgate.gateway.executors.worker_slots import WorkerExecutor, turns_on
 from meshgate.gateway.executors.worker_sockets import WorkerLinks
 from meshgate.gateway.tasks.queues import Queues
-from meshgate.storage.rows import Worker
+from meshgate.storage.rows import OpenChild, Task, Worker
 from meshgate.wire import worker
 from meshgate.wire.json import encode
 
@@ -43,7 +43,16 @@ class Suspects:
                 self._store.write(lambda tx: self._executor.dispatch(tx, preset))  # noqa: B023
         for link, count in wanted.items():
             if socket := self._links.outlets.get(link):
-                socket.send(encode(worker.Isolate(min(count, MAX_APART))))
+                socket.send(encode(worker.Isolate(min(count, MAX_APART + self._for_children()))))
+
+    def _for_children(self) -> int:
+        """How many more are needed, lest each process hold a suspect that waits for a suspect child."""
+        live = self._store.live
+        turns = [task for one in live.all(Worker) if one.apart for task in turns_on(live, one)]
+        waits = (live.group(OpenChild, "task", task.id) for task in turns)
+        return sum(
+            any((child := live.get(Task, row.child)) and child.suspect for row in rows) for rows in waits
+        )
 
     def _gives_up(self, preset: str) -> bool:
         if preset in self._executor.not_isolated or time.monotonic() - self._since[preset] < PATIENCE_SECONDS:

@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from meshgate.errors import BadRequest, Canceled, Forbidden
+from meshgate.errors import BadRequest, Canceled, Forbidden, MessageRejected
 from meshgate.gateway import shared_inputs, traces
 from meshgate.gateway.agent_members import AgentMembers
 from meshgate.gateway.catalog import outbounds, profiles
+from meshgate.gateway.catalog.presets import AGENT
 from meshgate.gateway.tasks import sessions
 from meshgate.gateway.tasks.follow import Followers
 from meshgate.gateway.tasks.lifecycle import Lifecycle, running
-from meshgate.gateway.workflows import child_calls, children, journal, questions
-from meshgate.gateway.workflows.callees import AGENT
+from meshgate.gateway.workflows import child_calls, children, counts, journal, questions
 from meshgate.mesh import history
 from meshgate.mesh.draft import Cause, Draft
 from meshgate.mesh.exchange import opened
@@ -91,15 +91,17 @@ class Calls:
         send.skill = call.skill
         draft = Draft(me.project, me.name, send, Cause(task.cause or task.id, traceparent=traces.below(task)))
 
-        def write(tx: Tx) -> mesh.Posted:
+        def write(tx: Tx) -> mesh.Posted | str:
             turn = _turn(tx, call)
             if turn.project != me.project and _is_agent(tx.live, me.project, call.target.name):
                 return self._tell_privately(tx, turn, me, send)
             return self._mesh.post_as(tx, _presence(tx.live, turn), draft)
 
-        return self._store.write(write, [draft.need])
+        if isinstance(posted := self._store.write(write, [draft.need]), str):
+            raise MessageRejected(posted)
+        return posted
 
-    def _tell_privately(self, tx: Tx, turn: Task, me: Presence, send: mesh.Send) -> mesh.Posted:
+    def _tell_privately(self, tx: Tx, turn: Task, me: Presence, send: mesh.Send) -> mesh.Posted | str:
         """For an A2A caller, a message to an agent stays out of the project, and so is a child of its own."""
         content = send.payload, send.attachments
         message = mesh.Message(
@@ -109,7 +111,10 @@ class Calls:
         call = calls.StartChild(
             turn.id, turn.run, f"tell {send.message_id}", name, parts, send.skill, kept=True
         )
-        child = self._children.start(tx, turn, call, detached=True).child
+        try:
+            child = self._children.start(tx, turn, call, detached=True).child
+        except counts.Runaway as runaway:  # raised, it would undo the write that counts and logs it
+            return str(runaway)
         return mesh.Posted(replace(message, message_ref=child), [name])
 
     def _start(self, task: Task, call: calls.StartChild) -> calls.ChildState:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from meshgate.gateway import traces
 from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, details_of, session_of
-from meshgate.gateway.tasks.queues import Lane
+from meshgate.gateway.tasks.queues import Lane, Queues
 from meshgate.storage import notices
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, OpenChild, PresetRow, Saved, Task, Worker
@@ -32,9 +32,14 @@ class WorkerExecutor:
         self._lifecycle, self._queues, self._per_inbound = lifecycle, lifecycle.queues, max_concurrent_tasks
 
     def dispatch(self, tx: Tx, preset: str) -> None:
-        if preset not in self._queues.ready:
-            return
-        slots = _Slots(tx.live, preset, isolating=preset not in self.not_isolated)
+        if self._per_inbound:  # a place at an inbound may be free for the agent that it had before an edit
+            for name in [name for name in self._queues.ready if tx.live.get(PresetRow, name)]:
+                self._fill_slots(tx, name)
+        elif preset in self._queues.ready:
+            self._fill_slots(tx, preset)
+
+    def _fill_slots(self, tx: Tx, preset: str) -> None:
+        slots = _Slots(tx.live, self._queues, preset, isolating=preset not in self.not_isolated)
 
         chosen: Worker | None = None
 
@@ -61,7 +66,8 @@ class WorkerExecutor:
 class _Slots:
     """The free slots for one agent. A turn that waits for a child lends its slot, but only to children."""
 
-    def __init__(self, live: Memory, preset: str, isolating: bool) -> None:
+    def __init__(self, live: Memory, queues: Queues, preset: str, isolating: bool) -> None:
+        self._queues = queues
         offering = [one for one in live.all(Worker) if preset in one.slots and not one.draining]
         self._workers = {one.id: one for one in offering if not one.apart}
         self._isolating = isolating and any(one.isolates for one in offering)
@@ -80,13 +86,18 @@ class _Slots:
 
     def choose(self, lane: Lane) -> Worker | None:
         if lane.suspect and (self._apart or self._isolating):
-            return self._apart[-1] if self._apart else None
+            return self._apart[-1] if self._apart and lane.depth >= self._deepest(self._apart[-1]) else None
         best, most = "", 0
         for one, free in self._free.items():
             room = free + self._lent[one] if lane.depth else free
             if room > most and (one == lane.home or lane.home not in self._workers):
                 best, most = one, room
         return self._workers.get(best)
+
+    def _deepest(self, apart: Worker) -> int:
+        """Among suspects, children go first: their parents would fill every process, and wait for them."""
+        lanes = [lane for preset in apart.slots for lane in self._queues.ready.get(preset, ())]
+        return max(lane.depth for lane in lanes if lane.suspect)
 
     def take(self, holder: Worker) -> None:
         if holder.apart:

@@ -53,7 +53,7 @@ class Intake:
     def __init__(self, live: Memory, call: Call, request: a2a.SendMessageRequest, hook: Hook | None) -> None:
         message = request.message
         self._call, self._message, self._hook, self._details = call, message, hook, call.details
-        self._executor, self._preset = presets.resolve(live, call.inbound.preset)
+        self._executor, self._preset = presets.resolve(live, presets.answering(live, call.inbound.preset))
         self._skill = check_message(message, self._preset)
         call.require_extensions()
         if request.metadata:
@@ -68,6 +68,10 @@ class Intake:
     @property
     def needs(self) -> Needs:
         return ((IdempotencyKey, self._digest),) if self._digest else ()
+
+    @property
+    def may_be_repeated(self) -> bool:
+        return bool(self._digest)
 
     def write(self, lifecycle: Lifecycle, absent: bool, tx: Tx) -> tuple[Task, bool]:
         """The task, and whether this message is new to it. `absent`: the caller would wait for a worker."""

@@ -9,8 +9,6 @@ from meshgate.storage.transaction import Tx
 from meshgate.wire.presets import MEMBER_PREFIX
 from meshgate.wire.text import did_you_mean, quoted
 
-AGENT = "agent"  # the kind of presence that stands for an agent or an outbound
-
 
 class Callee(NamedTuple):
     preset: str
@@ -21,7 +19,7 @@ def find(tx: Tx, caller: PresetRow, name: str) -> Callee:
     """A member of its project, else an agent under the same worker token, else a usable outbound."""
     live, project = tx.live, caller.spec.project
     present, agent = live.get(Presence, (project, name)), live.get(PresetRow, name)
-    if present and present.kind == AGENT:
+    if present and present.kind == presets.AGENT:
         return Callee(present.holder, True)
     if project and agent and agent.spec.project == project and not present:  # its worker is away
         return Callee(name, True)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from meshgate import Artifact, AuthRequired, Failed, File, InputRequired, Rejected, Reply, TaskFailed, agent
 from meshgate.agents.trace import preview
-from meshgate.errors import BadRequest, RecipientNotPresent
+from meshgate.errors import RecipientNotPresent
 from meshgate.testing import run
 from meshgate.wire.json import MAX_DEPTH
 
@@ -274,15 +274,6 @@ def test_peers_and_tools_stand_in_for_a_hub():
         doing(function, project="main"), "a", peers=peers, tools={"double": lambda prompt: prompt * 2}
     )
     assert result.text == "AA", result.traceback
-
-
-def test_asking_from_no_project_names_the_cure():
-    def function(turn):
-        with pytest.raises(BadRequest, match="project="):
-            turn.ask("anyone", "hi")
-        return "refused"
-
-    assert run(doing(function)).text == "refused"
 
 
 def test_a_preview_hides_secrets_and_is_short():

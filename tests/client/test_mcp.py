@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import ToolListChangedNotification
 
 from meshgate import File, Hub
@@ -64,8 +64,9 @@ async def test_an_assistant_joins_sends_and_is_answered(mesh_hub, join, project,
         assert File.of(mail["attachments"][0]["path"]).content == b"none"
         assert answer.wait() == {"coder": "delivered"}
         assert text_of(await client.call_tool("a2a_inbox")) == "No messages."
-        unknown = await client.call_tool("a2a_peer")
-        assert unknown.is_error and "Did you mean 'a2a_peers'" in text_of(unknown)
+        with pytest.raises(MCPError, match="Did you mean 'a2a_peers'") as unknown:
+            await client.call_tool("a2a_peer")
+        assert unknown.value.code == -32602
 
 
 async def test_an_assistant_that_was_closed_misses_nothing(mesh_hub, join, project):
@@ -82,6 +83,18 @@ async def test_an_assistant_that_was_closed_misses_nothing(mesh_hub, join, proje
         await arrived(client, 2)
         pages = [await client.call_tool("a2a_inbox", {"wait_seconds": 15}) for _ in range(2)]
         assert [[mail["text"][0] for mail in mail_of(page)] for page in pages] == [["b", "c"], ["d"]]
+
+
+async def test_mail_does_not_ride_behind_a_long_result(mesh_hub, join, project):
+    bob = join("bob")
+    bob.broadcast("x" * 200_000)
+    async with assistant(mesh_hub, project) as client:
+        sent = bob.send("coder", "hi", queue=True)
+        await arrived(client, 1)
+        long = await client.call_tool("a2a_history")
+        assert long.content[-1].text == "Messages are waiting for you: 1. Call a2a_inbox."
+        assert [mail["text"] for mail in mail_of(await client.call_tool("a2a_inbox"))] == ["hi"]
+        assert sent.wait() == {"coder": "delivered"}
 
 
 async def test_a_cancelled_call_takes_no_message(mesh_hub, join, project):
@@ -105,8 +118,8 @@ async def test_an_assistant_calls_remote_skills(agents_hub, project):
         assert text_of(await client.call_tool(names["mcp-shout"], {"prompt": "hi"})) == "HI"
         failed = await client.call_tool(names["mcp-grumpy"], {"prompt": "hi"})
         assert failed.is_error and "not today" in text_of(failed)
-        _, data, file = (await client.call_tool(names["mcp-reverse"], {"prompt": "hi"})).content
-        assert (json.loads(data.text), base64.b64decode(file.resource.blob)) == ({"files": 0}, b"none")
+        said, file = (await client.call_tool(names["mcp-reverse"], {"prompt": "hi"})).content
+        assert (said.text.count('{"files":0}'), base64.b64decode(file.resource.blob)) == (1, b"none")
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

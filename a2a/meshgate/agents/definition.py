@@ -53,9 +53,6 @@ class LoadedAgent(NamedTuple):
     preset: Preset
 
 
-Agent = LoadedAgent
-
-
 class Definition(NamedTuple):
     """What `@agent` or `Agent` has made."""
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 
 import click
@@ -15,7 +16,14 @@ from meshgate.wire.text import printable
 
 @click.command()
 @click.argument("project", default=DEFAULT_PROJECT)
-@click.option("--as", "name", metavar="NAME", required=True, help="The assistant's name in the project.")
+@click.option("--as", "name", metavar="NAME", help="The assistant's name in the project.")
+@click.option(
+    "--inbound",
+    "inbounds",
+    multiple=True,
+    metavar="ID",
+    help="An inbound whose skills it gets as tools; several may be given. With it, --as may be left out.",
+)
 @click.option(
     "--allow",
     "folders",
@@ -26,21 +34,35 @@ from meshgate.wire.text import printable
 )
 @commands.attachments
 @commands.on_hub
-def mcp(hub: Hub, project: str, name: str, folders: tuple[str, ...], attachments: str | None) -> None:
-    """Give a coding assistant the mesh and the remote skills, over MCP on standard input and output."""
+def mcp(
+    hub: Hub,
+    project: str,
+    name: str | None,
+    inbounds: tuple[str, ...],
+    folders: tuple[str, ...],
+    attachments: str | None,
+) -> None:
+    """Give a coding assistant the mesh and the hub's skills, over MCP on standard input and output."""
+    if name is None and not inbounds:
+        raise click.UsageError("Give --as NAME for the mesh, --inbound ID for an agent's skills, or both.")
     if not find_spec("mcp"):
         raise SetupError("This command needs meshgate's mcp extra. Install it with: pip install 'mcp>=2'")
     from meshgate.cli.mcp.assistant import Assistant
+    from meshgate.cli.mcp.hub_skills import HubRequest
 
-    with _join(hub, project, name, attachments) as member:
+    if inbounds:
+        with suppress(HubUnreachable):
+            HubRequest(hub.api, inbounds).list_tools()  # which refuses an id that is wrong
+    with nullcontext() if name is None else _join(hub, project, name, attachments) as member:
 
         def leave(number: int, _: object) -> None:
-            member.close()
+            if member:
+                member.close()
             os._exit(128 + number)  # the SDK's thread that reads standard input cannot be stopped
 
         signal.signal(signal.SIGTERM, leave)
         signal.signal(signal.SIGINT, leave)
-        Assistant(member, folders or None).serve()
+        Assistant(hub.api, inbounds, member, folders or None).serve()
 
 
 def _join(hub: Hub, project: str, name: str, attachments: str | None) -> Member:

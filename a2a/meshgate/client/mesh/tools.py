@@ -12,6 +12,8 @@ from meshgate.client.files import File
 from meshgate.client.mesh.received import Received
 from meshgate.client.tools import Tool, checked
 from meshgate.errors import BadRequest, Forbidden
+from meshgate.wire.presets import Profile
+from meshgate.wire.schemas import summary
 from meshgate.wire.text import quoted
 from meshgate.wire.tools import INLINE_FILE, InlineFile
 
@@ -22,6 +24,9 @@ class Mesh(Protocol):
     def peers(self) -> list[str]:
         """The other members' names."""
 
+    def profiles(self) -> list[Profile]:
+        """What those of them do that are agents."""
+
     def tell(
         self,
         to: str | None,
@@ -29,6 +34,7 @@ class Mesh(Protocol):
         files: Sequence[File],
         reply_to: str | None,
         message_id: str | None,
+        skill: str = "",
     ) -> tuple[str, list[str]]:
         """Gives the ref and the recipients. None is everyone; a direct message is queued if it can be."""
 
@@ -72,7 +78,9 @@ def _string(description: str) -> dict[str, Any]:
     return {"type": "string", "description": description}
 
 
-_PEERS = "Lists the other members who are in your project now."
+_PEERS = (
+    "Lists the other members who are in your project now. For an agent, it says what it does and its skills."
+)
 _MESSAGE = (
     "Sends a message to one member of your project, or to all. It does not wait for a reply: "
     "replies come to you by themselves, so do not poll for them."
@@ -88,7 +96,8 @@ def _message_schema(attachment: dict[str, Any]) -> dict[str, Any]:
             type=_string("agent for one member, project for everyone.") | {"enum": ["agent", "project"]},
             name=_string("The member's name, when type is agent."),
         ),
-        text=_string("What to say."),
+        text=_string("What to say. For a skill that takes arguments, a JSON object of them."),
+        skill=_string("Which skill of that agent, as a2a_peers lists them."),
         attachments={"type": "array", "items": attachment, "description": "At most 8 files."},
         reply_to=_string("The ref of the message that this answers, such as main:4."),
         message_id=_string("An id of your own, so that sending again delivers nothing twice."),
@@ -120,6 +129,7 @@ class _Target(_Arguments):
 class _Message(_Arguments):
     target: _Target
     text: str
+    skill: str = ""
     attachments: list[Any] = []
     reply_to: str = ""
     message_id: str = ""
@@ -133,7 +143,19 @@ class _History(_Arguments):
 
 
 def _peers(mesh: Mesh, _: dict[str, Any]) -> str:
-    return "\n".join(sorted(mesh.peers())) or "Nobody else is here."
+    names = sorted(mesh.peers())
+    known = {profile.name: profile for profile in mesh.profiles()} if names else {}
+    return (
+        "\n".join(_described(known[name]) if name in known else name for name in names)
+        or "Nobody else is here."
+    )
+
+
+def _described(profile: Profile) -> str:
+    """A remote's own words are kept to one line each, so that they cannot pass for another member."""
+    about = " ".join(profile.description.partition("\n\n")[0].split())[:300]
+    skills = [f"  skill {' '.join(summary(skill).split())}" for skill in profile.skills[:50]]
+    return "\n".join([f"{profile.name}: {about}" if about else profile.name, *skills])
 
 
 def _message(mesh: Mesh, attach: Callable[[Any], File], arguments: dict[str, Any]) -> str:
@@ -144,8 +166,12 @@ def _message(mesh: Mesh, attach: Callable[[Any], File], arguments: dict[str, Any
     to = wanted.target.name or None
     if (wanted.target.type == "agent") != bool(to):
         raise BadRequest('The target is {"type": "agent", "name": "<member>"}, or {"type": "project"} alone.')
+    if wanted.skill and not to:
+        raise BadRequest("A skill is one member's. Name that member as the target.")
     files = list(map(attach, wanted.attachments))
-    ref, recipients = mesh.tell(to, wanted.text, files, wanted.reply_to or None, wanted.message_id or None)
+    ref, recipients = mesh.tell(
+        to, wanted.text, files, wanted.reply_to or None, wanted.message_id or None, wanted.skill
+    )
     if to and to not in mesh.peers():
         return f"Sent {ref} to {to}, who is away: it waits in their mailbox."
     if not recipients:

@@ -29,7 +29,7 @@ def _tasks(db: sqlite3.Connection, count: int) -> None:
     [(task, context, session)] = db.execute("SELECT id, context_id, session FROM task")
     ids = {task: _id(1), context: _id(2)}
     new_session = f"printf('%0{len(session)}x', n)"
-    _copy(db, rows.Task, count, ids, session=new_session)
+    _copy(db, rows.Task, count, ids, session=new_session, short="printf('%08x', n)")
     _copy(db, rows.Event, count, ids)
     _copy(db, rows.Session, count, ids, id=new_session, worker="''")
     _copy(db, rows.IdempotencyKey, count, ids, **_DIGEST)

@@ -24,6 +24,7 @@ from meshgate.storage.backends.connection import Connection
 from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.changes import Change, Commit
 from meshgate.storage.migrations.sql import every_row, stored_tables
+from meshgate.storage.migrations.streams import packed
 from meshgate.storage.rows import Hook, HubRow, Outbound, Presence, Secret, Setting, Task, Token, Worker
 from meshgate.storage.rows.hubs import POSITION, SIGN_IN_PREFIX
 from meshgate.storage.tables import TABLES, Row
@@ -104,7 +105,7 @@ class Restored:
 
     def count(self, dump: lines.Dump) -> Iterator[Change]:
         """The rows of a backup, with its notes taken out."""
-        for change in dump:
+        for change in packed(dump, dump.format):
             if change.table == TABLES[Setting].name:
                 self.left_out += [row.value for row in change.put if row.name == _LEFT_OUT]
                 change.put = [row for row in change.put if row.name != _LEFT_OUT]

@@ -1,7 +1,7 @@
 """A migration.
 
 A SQLite store of format 1, with finished tasks and as many mesh messages, is opened by a new hub. The time is
-from the start until the hub answers, and includes the check for damage and the copy that is kept.
+from the start until the hub answers.
 """
 
 import contextlib
@@ -33,10 +33,14 @@ DELETE FROM mail; DELETE FROM member; DELETE FROM hook; DELETE FROM exchange; DE
 def run(plan: Plan) -> Iterator[Result]:
     if plan.chosen(US):
         rows = [_migrated(plan, count) for count in plan.size((50_000, 1_000_000), (1000, 20_000))]
-        yield Table("From format 1:", ("tasks, and messages", "file MB", "seconds", "peak RSS MB"), rows)
+        yield Table(
+            "From format 1:",
+            ("tasks, and messages", "file MB", "afterwards MB", "seconds", "peak RSS MB"),
+            rows,
+        )
 
 
-def _migrated(plan: Plan, count: int) -> tuple[str, float, float, float]:
+def _migrated(plan: Plan, count: int) -> tuple[str, float, float, float, float]:
     hub = RunningHub(plan.new_folder())
     shutil.copytree(ROOT / "tests/storage/homes/1-sqlite", hub.home)
     path = hub.home / "meshgate.sqlite"
@@ -54,5 +58,6 @@ def _migrated(plan: Plan, count: int) -> tuple[str, float, float, float]:
         took, status = time.monotonic() - began, Path(f"/proc/{hub.pid}/status").read_text()
         last = hub.rpc("clerk", "GetTask", {"id": fill.task_id(count)})
         expect(last["result"]["status"]["message"]["parts"], [{"text": "No rooms."}], "The last task")
+    after = path.stat().st_size
     shutil.rmtree(hub.home)
-    return f"{count:,}", size / 1e6, took, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return f"{count:,}", size / 1e6, after / 1e6, took, int(status.partition("VmHWM:")[2].split()[0]) / 1024

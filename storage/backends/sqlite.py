@@ -23,7 +23,7 @@ from meshgate.storage.backends.base import Backend
 from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.changes import Change, Commit
-from meshgate.storage.migrations.local import migrate_sqlite, quick_check
+from meshgate.storage.migrations.local import migrate_sqlite
 from meshgate.storage.rows import POSITION, Setting
 from meshgate.storage.tables import TABLES
 
@@ -112,7 +112,8 @@ class Sqlite(Backend):
     def find_damage(self, db: Connection) -> str:
         try:
             with self.snapshot() as fresh:  # `db` may have the pages cached as they were
-                return quick_check(fresh)
+                verdict: str = fresh.execute("PRAGMA quick_check(1)").fetchone()[0]
+            return "" if verdict == "ok" else verdict.splitlines()[-1]
         except self.faults as error:
             if self.is_damage(error):
                 return str(error)
@@ -203,6 +204,8 @@ def _cure(error: Exception) -> str:
         return "Close the program that has it open"
     if isinstance(error, OSError) or _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
         return "Let the hub's user write to the file and its folder, on a disk that is not full or read-only"
+    if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return "It is damaged, and nothing was changed. Restore a backup: meshgate restore --replace BACKUP"
     return "If it is damaged, restore a backup with `meshgate restore --replace BACKUP`"
 
 

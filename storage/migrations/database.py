@@ -6,9 +6,10 @@ import psycopg
 
 from meshgate.errors import SetupError
 from meshgate.storage.backends.connection import Connection
-from meshgate.storage.migrations import sql
-from meshgate.storage.migrations.progress import reported
+from meshgate.storage.migrations import sql, steps
+from meshgate.storage.migrations.progress import Progress, reported
 from meshgate.storage.rows import FORMAT
+from meshgate.storage.tables import BY_NAME
 
 
 def migrate_postgres(db: Connection, claim: Callable[[], str]) -> bool:
@@ -25,11 +26,11 @@ def migrate_postgres(db: Connection, claim: Callable[[], str]) -> bool:
         )
     try:
         with reported("the PostgreSQL database", found) as progress:
-            sql.migrate(db, found, progress)
+            _migrate_tables(db, found, progress)
     except psycopg.errors.DiskFull:
         raise SetupError(
             "The PostgreSQL server has too little disk for the migration. Nothing was changed. "
-            "Give it room for a second copy of the table `task`, and start again."
+            "Give it room for a second copy of the tables `task` and `event`, and start again."
         ) from None
     except (ValueError, psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted) as error:
         raise SetupError(
@@ -41,3 +42,17 @@ def migrate_postgres(db: Connection, claim: Callable[[], str]) -> bool:
     db.execute("DELETE FROM feed")
     db.execute("INSERT INTO feed VALUES ($1, $2)", (last + 2, b'{"changes":[]}'))
     return True
+
+
+def _migrate_tables(db: Connection, found: int, progress: Progress) -> None:
+    """Rewrites only the tables whose columns or rows change."""
+    stored = sql.table_names(db)
+    for name, table in BY_NAME.items():
+        if name not in stored:
+            db.execute(db.dialect.schema(table)[0])
+        elif sql.differs(db, table, found):
+            sql.rewrite(db, table, found, progress)
+        sql.create_indexes(db, table, progress)
+    for name in stored - set(BY_NAME):
+        if steps.converts(name, found):  # any other is not ours
+            db.execute(f'DROP TABLE "{name}"')

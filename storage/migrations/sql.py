@@ -1,4 +1,4 @@
-"""Migrates the tables of an SQL database in place, inside the caller's transaction."""
+"""Reads the tables of an SQL database in whatever format they have, and converts them."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.changes import Change
-from meshgate.storage.migrations import steps
+from meshgate.storage.migrations import steps, streams
 from meshgate.storage.migrations.progress import Progress
 from meshgate.storage.rows import FORMAT, Setting
 from meshgate.storage.tables import BY_NAME, Row, Table
@@ -16,10 +16,8 @@ from meshgate.storage.tables import BY_NAME, Row, Table
 BATCH_ROWS = 500
 BATCH_BYTES = 4 << 20
 
-_SQLITE_CATALOG = """
-    SELECT tbl_name, name FROM sqlite_master WHERE sql IS NOT NULL AND type IN ('table', 'index')"""
-_POSTGRES_CATALOG = """
-    SELECT tablename, indexname FROM pg_indexes WHERE schemaname = current_schema()"""
+_SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+_POSTGRES_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
 
 def stored_format(db: Connection, store: str) -> int:
@@ -29,31 +27,13 @@ def stored_format(db: Connection, store: str) -> int:
     return found
 
 
-def migrate(db: Connection, found: int, progress: Progress) -> None:
-    """Rewrites only the tables whose columns or rows change. Raises `ValueError` for a damaged row."""
-    catalog = _catalog(db)
-    stored = {table for table, _ in catalog}
-    for name, table in BY_NAME.items():
-        create, *indexes = db.dialect.schema(table)
-        if name not in stored:
-            db.execute(create)
-        elif steps.converts(name, found) or set(column_names(db, name)) != set(table.columns):
-            _rewrite(db, table, found, progress)
-        progress.begin(f"indexing the table {name}")
-        for statement in indexes:
-            db.execute(statement)
-        for owner, index in catalog:  # any other index is the operator's own, and stays
-            ours = owner == name and index.startswith(f"{table.kind.__name__.lower()}_")
-            if ours and index != f"{name}_pkey" and not any(f'"{index}"' in one for one in indexes):
-                db.execute(f'DROP INDEX IF EXISTS "{index}"')
-    for name in stored - set(BY_NAME):
-        if steps.converts(name, found):
-            db.execute(f'DROP TABLE "{name}"')
+def table_names(db: Connection) -> set[str]:
+    return {name for (name,) in db.execute(_SQLITE_TABLES if db.dialect.is_sqlite else _POSTGRES_TABLES)}
 
 
 def stored_tables(db: Connection) -> list[Table]:
     """Those of today's tables that the database has. One of an earlier format lacks some."""
-    names = {table for table, _ in _catalog(db)}
+    names = table_names(db)
     return [table for table in BY_NAME.values() if table.name in names]
 
 
@@ -64,22 +44,54 @@ def every_row(db: Connection) -> Iterator[Row]:
         if found == FORMAT:
             yield from db.each(table.kind)
         else:
-            for batch in stored_rows(db, table, table.name):
-                yield from steps.upgrade(table.name, batch, found)
+            for change in converted(db, table, table.name, found, Progress()):
+                yield from change.put
 
 
-def _catalog(db: Connection) -> list[tuple[str, str]]:
-    """Pairs of a table and one of its indexes, or itself."""
-    return list(db.execute(_SQLITE_CATALOG if db.dialect.is_sqlite else _POSTGRES_CATALOG))
+def differs(db: Connection, table: Table, found: int) -> bool:
+    """Whether a stored table has other columns than today's, or rows that a step changes."""
+    return steps.converts(table.name, found) or set(_column_names(db, table.name)) != set(table.columns)
 
 
-def column_names(db: Connection, table: str) -> list[str]:
+def converted(db: Connection, table: Table, name: str, found: int, progress: Progress) -> Iterator[Change]:
+    """Today's rows for those stored under `name`. Raises `ValueError` for one that is damaged."""
+
+    def upgraded() -> Iterator[Change]:
+        (count,) = db.execute(f'SELECT count(*) FROM "{name}"').fetchone()
+        progress.begin(f"converting the table {table.name}", count)
+        with closing(_stored_rows(db, table, name)) as batches:
+            for batch in batches:
+                yield Change(table.name, steps.upgrade(table.name, batch, found))
+                progress.done += len(batch)
+
+    return streams.packed(upgraded(), found)
+
+
+def rewrite(db: Connection, table: Table, found: int, progress: Progress) -> None:
+    """Converts a table in place, inside the caller's transaction. Its indexes are left to the caller."""
+    old = f"{table.name}_format_{found}"
+    db.execute(f'ALTER TABLE "{table.name}" RENAME TO "{old}"')
+    if not db.dialect.is_sqlite:  # which frees its name for the new table's
+        db.execute(f'ALTER TABLE "{old}" DROP CONSTRAINT IF EXISTS "{table.name}_pkey"')
+    db.execute(db.dialect.schema(table)[0])
+    for change in converted(db, table, old, found, progress):
+        db.apply([change])
+    db.execute(f'DROP TABLE "{old}"')
+
+
+def create_indexes(db: Connection, table: Table, progress: Progress) -> None:
+    progress.begin(f"indexing the table {table.name}")
+    for statement in db.dialect.schema(table)[1:]:
+        db.execute(statement)
+
+
+def _column_names(db: Connection, table: str) -> list[str]:
     return [column[0] for column in db.execute(f'SELECT * FROM "{table}" LIMIT 0').description]
 
 
-def stored_rows(db: Connection, table: Table, name: str) -> Generator[list[dict[str, Any]]]:
-    """Batches of the rows stored under `name`, whatever their columns, for `steps.upgrade`."""
-    names, batch, size = column_names(db, name), [], 0
+def _stored_rows(db: Connection, table: Table, name: str) -> Generator[list[dict[str, Any]]]:
+    """Batches of rows with whatever columns they have, as `steps.upgrade` takes them."""
+    names, batch, size = _column_names(db, name), [], 0
     with closing(db.stream(f'SELECT * FROM "{name}"', large=bool(table.binary))) as rows:
         for values in rows:
             batch.append(row := dict(zip(names, values, strict=True)))
@@ -91,18 +103,3 @@ def stored_rows(db: Connection, table: Table, name: str) -> Generator[list[dict[
                 yield batch
                 batch, size = [], 0
     yield batch
-
-
-def _rewrite(db: Connection, table: Table, found: int, progress: Progress) -> None:
-    old = f"{table.name}_format_{found}"
-    db.execute(f'ALTER TABLE "{table.name}" RENAME TO "{old}"')
-    if not db.dialect.is_sqlite:  # which frees its name for the new table's
-        db.execute(f'ALTER TABLE "{old}" DROP CONSTRAINT IF EXISTS "{table.name}_pkey"')
-    db.execute(db.dialect.schema(table)[0])
-    (count,) = db.execute(f'SELECT count(*) FROM "{old}"').fetchone()
-    progress.begin(f"converting the table {table.name}", count)
-    with closing(stored_rows(db, table, old)) as batches:
-        for batch in batches:
-            db.apply([Change(table.name, steps.upgrade(table.name, batch, found))])
-            progress.done += len(batch)
-    db.execute(f'DROP TABLE "{old}"')

@@ -30,12 +30,14 @@ def test_a_stored_home_opens_whole_and_carries_on(tmp_path, postgres, version, k
             hub.act("outbound.update", id=outbound, token=stored["secrets"]["inbound"])
         assert as_before(readings(hub, stored["secrets"]), stored["readings"]) == stored["readings"]
 
-        (_, first), (resume_at, _), *rest = stored["stream"]
-        headers = {"Authorization": f"Bearer {stored['secrets']['client']}", "Last-Event-ID": resume_at}
-        resumed = events(hub, "files", "SubscribeToTask", {"id": first["task"]["id"]}, **headers)[1:]
-        assert [event_id for event_id, _ in resumed] == [event_id for event_id, _ in rest]
-        del resumed[-2], rest[-2]  # the chunk that closes an artifact is made anew as it is sent
-        assert resumed == rest
+        (_, first), *stream = stored["stream"]
+        token = {"Authorization": f"Bearer {stored['secrets']['client']}"}
+        for place, (after, _) in enumerate(stream[:-2], 1):
+            headers = token | {"Last-Event-ID": after}
+            _, *resumed = events(hub, "files", "SubscribeToTask", {"id": first["task"]["id"]}, **headers)
+            assert [event_id for event_id, _ in resumed] == [event_id for event_id, _ in stream[place:]]
+            # The chunk that closes an artifact is made anew as it is sent.
+            assert (resumed[:-2], resumed[-1]) == (stream[place:-2], stream[-1])
 
         tasks = stored["readings"]["tasks"]["tasks"]
         (asking,) = (task for task in tasks if task["status"]["state"] == "TASK_STATE_INPUT_REQUIRED")

@@ -7,21 +7,28 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
+from unittest import mock
 
 import psycopg
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
 
 from meshgate.errors import SetupError
 from meshgate.home import Home
 from meshgate.settings import Settings
-from meshgate.storage import backup
+from meshgate.storage import backup, chunks
 from meshgate.storage.backends import lines, sqlite
 from meshgate.storage.backends import postgres as postgres_backend
 from meshgate.storage.backends.base import open_backend
-from meshgate.storage.migrations import local, steps
-from meshgate.storage.rows import FORMAT, PresetRow, Task
+from meshgate.storage.changes import Change
+from meshgate.storage.migrations import local, steps, streams
+from meshgate.storage.rows import FORMAT, Event, PresetRow, Task
 from meshgate.storage.tables import BY_NAME
+from meshgate.wire.json import encode
 from tests.storage.old_stores import OldStore
 from tests.support.hubs import ROOT, until
 
@@ -62,6 +69,38 @@ def test_tasks_say_what_format_1_hid_in_strings(old):
     }
     assert all(task.id.endswith(task.short) and task.short and task.heard == task.input for task in tasks)
     assert {preset.name for preset in presets} == {"clerk", "files", "slow"}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "json", "postgres", "backup"])
+def test_streamed_text_is_packed(old):
+    if old.kind == "backup":
+        saved = lines.Dump((old.home / "backup.jsonl").read_bytes().splitlines(), "")
+        backup.restore(Home(old.home), Settings(), saved, over_data=False)
+    for _ in range(2):
+        with old.open() as backend:
+            rows = backend.writer.find(Event, task=old.expected["stream"][0][1]["task"]["id"], order="seq")
+        assert [(row.seq, row.count) for row in rows if row.count > 1] == [(4, 4)]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcd"), st.none() | st.text(max_size=5)), max_size=40),
+    st.integers(1, 9),
+)
+@settings(max_examples=50)
+def test_packing_loses_no_event_however_streams_were_mixed(written, batch):
+    events, last = [], Counter()
+    for task, text in written:
+        last[task] += 1
+        artifact = {"artifactId": "result", "parts": [{"text": text}], "name": "result"}
+        body = encode({"artifactUpdate": {"artifact": artifact, "append": True}} if text is not None else {})
+        events.append(
+            Event(task, last[task], 0, "status" if text is None else "artifact", len(body), Raw(body))
+        )
+    changes = [Change("event", events[start : start + batch]) for start in range(0, len(events), batch)]
+    with mock.patch.object(streams, "OPEN_ROWS", 2):
+        rows = [row for change in streams.packed(changes, 1) for row in change.put]
+    unpacked = [event for row in rows for event in chunks.unpacked(row)]
+    assert sorted(map(encode, unpacked)) == sorted(map(encode, events))
 
 
 @on_sql_stores
@@ -139,9 +178,9 @@ def test_a_disk_that_fills_during_the_copy_is_named(old, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["sqlite"])
 def test_a_disk_that_fills_during_the_conversion_is_named(old, monkeypatch):
-    migrate = local.sql.migrate
-    limited = lambda db, *rest: db.execute("PRAGMA max_page_count = 1").fetchall() and migrate(db, *rest)  # noqa: E731
-    monkeypatch.setattr(local.sql, "migrate", limited)
+    fill = local._fill
+    limited = lambda new, *rest: new.execute("PRAGMA max_page_count = 1").fetchall() and fill(new, *rest)  # noqa: E731
+    monkeypatch.setattr(local, "_fill", limited)
     refused_unchanged(old, "too little disk.*became full")
 
 
@@ -156,7 +195,7 @@ def test_a_damaged_row_stops_it(old):
 
 
 @pytest.mark.parametrize("kind", ["sqlite"])
-def test_damaged_pages_stop_it_even_in_a_table_that_it_would_not_read(old):
+def test_damaged_pages_stop_it_even_in_a_table_that_it_only_copies(old):
     path = old.home / "meshgate.sqlite"
     with closing(sqlite3.connect(path)) as db:
         (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'message'").fetchone()

@@ -40,8 +40,7 @@ def clerk(turn):
 
 @agent
 def files(turn):
-    yield "one "
-    yield "two"
+    yield from ("one ", "two ", '"three" ', "fünf\\n", "six")
     yield {"nul": "\\0", "n": [1, 2.5, None]}
     yield File("bytes.bin", bytes(range(256)))
 

@@ -156,6 +156,7 @@ def test_wrong_arguments_reject_the_task_before_the_function_runs(kind, message,
 
 def test_numbers_as_protobuf_sends_them_and_nulls_as_models_do():
     assert run(mirror(Point), data={"value": {"x": 7.0}, "other": None}).data == [{"x": 7}]
+    assert repr(run(mirror(dict[str, Any]), data={"value": {"x": 7.0}}).data) == "[{'x': 7.0}]"
     assert run(mirror(Decimal), '\ufeff {"value": 19.99}\r\n').data == ["19.99"]
 
 
@@ -247,6 +248,19 @@ def test_two_types_of_one_name_keep_their_own_schemas():
 
 def test_none_is_a_result_where_the_type_allows_it():
     assert run(mirror(Point | None), data={"value": None}).check().data == [None]
+
+
+def test_a_function_that_takes_the_turn_may_return_what_a_step_gives():
+    def pay() -> Line:
+        return Line("a", Decimal("1.50"))
+
+    @agent(durable=True)
+    def flow(turn):
+        yield turn.step(pay)
+        yield Customer(**ADA)
+        yield [Point(1), Size.SMALL, date(2027, 1, 2)]
+
+    assert run(flow).check().data == [{"sku": "a", "price": "1.50"}, ADA, [{"x": 1}, "s", "2027-01-02"]]
 
 
 def test_generators_and_async_functions():

@@ -1,11 +1,18 @@
 """What an agent may return, and how it becomes A2A parts."""
 
 import dataclasses
+import functools
 import json
+from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
+from meshgate.agents.typed.codecs import to_builtins
 from meshgate.client.files import File
 from meshgate.errors import Failed
 from meshgate.wire.a2a import Part
@@ -13,9 +20,10 @@ from meshgate.wire.json import MAX_DEPTH, too_deep
 from meshgate.wire.text import quoted
 
 _ALLOWED = (
-    "An agent may return or yield a str, a dict, list or dataclass of JSON values, a File, "
+    "An agent may return or yield a str, a dict, list, dataclass or model of JSON values, a File, "
     "an Artifact or a Reply. To give several, yield each."
 )
+_WRITTEN_AS_TEXT = (Decimal, date, time, timedelta, UUID, Enum)
 
 
 class Artifact:
@@ -71,8 +79,8 @@ def to_part(value: object, limit: int) -> Part:
         return Part(to_text(value))
     if isinstance(value, File):
         return _file_part(value, limit)
-    if isinstance(value, dict | list) or _is_record(value):
-        return Part(data=to_json(value))
+    if isinstance(value, dict | list) or _is_record(value) or _is_model(value):
+        return Part(data=to_json(value, _encode_result))
     if isinstance(value, DataPart):
         return Part(data=to_json(value.value), media_type=value.media_type)
     raise Unsendable(f"a value of type {type(value).__name__}")
@@ -86,10 +94,10 @@ def to_text(text: object) -> str:
     return str.__str__(text)  # of exactly that type
 
 
-def to_json(value: object) -> msgspec.Raw:
+def to_json(value: object, encode: Callable[[object], str] | None = None) -> msgspec.Raw:
     """By the standard library, which refuses what msgspec would change: NaN, sets, bytes."""
     try:
-        data = _utf8(_encode(value))
+        data = _utf8((encode or _encode)(value))
         if data.count(b"{") + data.count(b"[") > MAX_DEPTH and too_deep(json.loads(data)):
             raise RecursionError
     except RecursionError:
@@ -109,7 +117,17 @@ def _fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_fields).encode
+def _is_model(value: object) -> bool:
+    return isinstance(value, msgspec.Struct) or hasattr(type(value), "__pydantic_serializer__")
+
+
+def _fields_or_text(value: Any) -> Any:
+    """A result may hold what a step gives. `turn.state` may not, as it would come back changed."""
+    return to_builtins(value) if isinstance(value, _WRITTEN_AS_TEXT) or _is_model(value) else _fields(value)
+
+
+_encoder = functools.partial(json.JSONEncoder, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_encode, _encode_result = _encoder(default=_fields).encode, _encoder(default=_fields_or_text).encode
 
 
 def _utf8(text: str) -> bytes:

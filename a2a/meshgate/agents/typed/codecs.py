@@ -75,13 +75,19 @@ class _Msgspec:
 
     def load(self, value: Any) -> Any:
         try:
-            loaded = msgspec.convert(_whole_numbers(value), self._kind, str_keys=True)
+            loaded = self._convert(value)
         except msgspec.ValidationError as error:
             what, _, path = str(error).partition(" - at `$")
             raise Mismatch(what, path.rstrip("`")) from None
         if self._has_decimals:
             _check_finite(msgspec.to_builtins(loaded, builtin_types=[Decimal]), "")
         return loaded
+
+    def _convert(self, value: Any) -> Any:
+        try:
+            return msgspec.convert(value, self._kind, str_keys=True)
+        except msgspec.ValidationError:
+            return msgspec.convert(_whole_numbers(value), self._kind, str_keys=True)
 
     def dump(self, value: Any) -> Any:
         plain = to_builtins(value)

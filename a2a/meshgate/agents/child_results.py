@@ -4,13 +4,15 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from meshgate.agents.parts import Ready, data_of, local_files
+from meshgate.agents.files import local_files
+from meshgate.agents.parts import Ready, data_of, file_parts
 from meshgate.agents.runtime.run import Run
 from meshgate.client.a2a.result import Result
 from meshgate.client.files import File
 from meshgate.client.mesh.received import Received
 from meshgate.errors import DeliveryFailed, MeshError, Refused, RemoteError, TaskFailed, from_code
 from meshgate.wire import conversion, mesh, states
+from meshgate.wire.a2a import Part
 from meshgate.wire.calls import ChildState
 from meshgate.wire.text import now_us
 from meshgate.wire.tools import ToolResult
@@ -55,12 +57,16 @@ class ChildReply(Received, gc=True):
         task, result = child.task, _checked(child, name)
         parts = [part for artifact in task.artifacts or () for part in artifact.parts]
         parts += task.status.message.parts if task.status.message else []
-        text, _ = conversion.to_mesh(parts)
+        local = local_files(parts, run)
+        held = {id(part) for part, file in zip(file_parts(parts), local, strict=True) if file.url is None}
+        files = [file for file in local if file.url is None]  # a link is a line of the text
+        text, _ = conversion.to_mesh(
+            [Part(raw=b"", filename=one.filename) if id(one) in held else one for one in parts]
+        )
         if not text.strip():
             if result.state == states.COMPLETED:
                 raise DeliveryFailed(f"{name!r} took the message, and the {NO_REPLY}.")
             text = f"The task is {states.plain(result.state)}."
-        files = [file for file in local_files(parts, run) if file.path]
         message = child.message or mesh.Message(
             *(child.id, child.id, run.preset.project, 0),
             *(mesh.Peer(name, ""), mesh.Target("agent", run.preset.name), _described(0), ()),
@@ -69,9 +75,7 @@ class ChildReply(Received, gc=True):
             state=result.state,
         )
         message.payload = mesh.Payload("identity", text, len(text.encode()))
-        message.attachments = tuple(
-            mesh.Attachment(file.name, _described(file.path.stat().st_size)) for file in files if file.path
-        )
+        message.attachments = tuple(mesh.Attachment(file.name, _described(file.size)) for file in files)
         return cls(text, message, files, data_of(parts), child.id)
 
     def __await__(self) -> Generator[Any, None, Self]:

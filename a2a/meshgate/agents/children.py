@@ -12,7 +12,8 @@ from meshgate.agents.child_results import ChildReply, ChildResult, tool_result
 from meshgate.agents.durable.replay import Replay
 from meshgate.agents.durable.sleeps import seconds_of
 from meshgate.agents.durable.waits import Operation, Wake
-from meshgate.agents.results import DataPart, to_part
+from meshgate.agents.files import message_parts
+from meshgate.agents.results import DataPart
 from meshgate.agents.runtime.run import Misuse
 from meshgate.agents.typed.codecs import Mismatch, to_builtins
 from meshgate.client.files import File, FileLike
@@ -49,8 +50,7 @@ class Content:
 
     def parts(self, replay: Replay) -> list[Part]:
         values: list[object] = [*([] if self.data is None else [DataPart(self.data)]), *self.files]
-        limit = replay.run.host.max_output_bytes
-        return [to_part(one, limit) for one in ([self.text, *values] if self.text or not values else values)]
+        return message_parts([self.text, *values] if self.text or not values else values, replay.run)
 
 
 class Exchange:
@@ -63,13 +63,18 @@ class Exchange:
 
     def send(self, wait: float = 0, deadline: float = math.inf) -> ChildState:
         """Starts the child, or finds it again."""
-        request, run = self.request, self.replay.run
-        if self._content:
-            request.parts = self._content.parts(self.replay)
-        request.wait = wait
-        state: ChildState = self.replay.ask_hub(
+        replay, request, run, content = self.replay, self.request, self.replay.run, self._content
+        # Files are sent once: on a replay they may be gone, or take long to upload.
+        sent = replay.take(f"{request.key}:sent")
+        if content and not sent:
+            request.parts = content.parts(replay)
+        once = bool(content and content.files and run.preset.durable and not sent)
+        request.wait = 0 if once else wait
+        state: ChildState = replay.ask_hub(
             request.key, request.name, lambda: run.call(request, ChildState, deadline)
         )
+        if once:
+            replay.store(f"{request.key}:sent", f"send files to {request.name}", {"sent": True})
         self.state, request.parts, self._content = state, [], None
         return state
 

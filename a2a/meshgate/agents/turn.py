@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from meshgate.agents.parts import data_of, file_parts, local_files
+from meshgate.agents.files import HubFile, local_files
+from meshgate.agents.parts import data_of, file_parts
 from meshgate.agents.runtime.run import Misuse, Run
 from meshgate.agents.runtime.sessions import Session
 from meshgate.client.files import File
@@ -319,7 +320,7 @@ class Turn:
         return Neighbours(self._replay)
 
     def _received_folders(self) -> list[Path]:
-        return [file.path.parent for file in self.files if file.path][:1]
+        return [file.path.parent for file in self.files if not isinstance(file, HubFile) and file.path][:1]
 
 
 def as_text(text: str, data: list[Any]) -> str:

@@ -61,6 +61,7 @@ def run(
     """
     earlier = after._task if after else None
     scene = Scene(FakeHub, caller or Caller(sender, sender), peers or {}, tools or {}, crash=crash)
+    scene.files = earlier.scene.files if earlier else scene.files
     scene.answers = deque(map(_answer_parts, answers))
     parts = _parts(text, data, files)
     question = next(earlier.open_questions(), None) if earlier else None
@@ -91,6 +92,7 @@ def _outcome(task: FakeTask, began: int) -> Outcome:
         runs=task.runs,
         waited=timedelta(seconds=round((task.now - began) / 1e6)),
         _task=task,
+        _file_of=task.scene.files.file_of,
     )
 
 

@@ -31,7 +31,7 @@ class FakeHub:
 
     def __init__(self, task: FakeTask) -> None:
         self._task, self._scene = task, task.scene
-        self.sessions = task.talk.sessions
+        self.sessions, self.transfers = task.talk.sessions, task.scene.files
         self.over = threading.Event()  # another thread may still be storing the suspension
         self._lock = threading.Lock()
 

@@ -17,6 +17,7 @@ from meshgate.agents.runtime.run import Run
 from meshgate.agents.runtime.runner import perform
 from meshgate.agents.runtime.sessions import Sessions
 from meshgate.client.a2a.result import Result
+from meshgate.testing.fake_files import FakeFiles
 from meshgate.wire import a2a, calls, states
 from meshgate.wire import worker as wire
 from meshgate.wire.checks import check_message
@@ -46,6 +47,7 @@ class Scene:
     tools: Mapping[str, Callable[[str], str]] = field(default_factory=dict)
     answers: deque[list[a2a.Part] | None] = field(default_factory=deque)
     crash: bool = False
+    files: FakeFiles = field(default_factory=FakeFiles)
 
 
 @dataclass

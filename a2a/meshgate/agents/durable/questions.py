@@ -8,7 +8,8 @@ from typing import Any
 from meshgate.agents.durable.replay import Replay
 from meshgate.agents.durable.sleeps import seconds_of
 from meshgate.agents.durable.waits import Operation, Wake
-from meshgate.agents.parts import Ready, data_of, local_files
+from meshgate.agents.files import local_files
+from meshgate.agents.parts import Ready, data_of
 from meshgate.agents.results import to_text
 from meshgate.agents.runtime.run import Misuse
 from meshgate.client.files import File

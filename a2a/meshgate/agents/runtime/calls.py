@@ -1,5 +1,6 @@
 """What a running turn asks of the hub. Each call is safe to send again, so it outlasts a restart."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -25,7 +26,9 @@ def call_hub(hub: HubApi, outbox: Outbox, run: Run, call: Call, deadline: float)
     return with_retries(post, outbox, run, deadline)
 
 
-def with_retries(request: Callable[[], T], outbox: Outbox, run: Run, deadline: float) -> T:
+def with_retries(
+    request: Callable[[], T], outbox: Outbox, run: Run, deadline: float, tries: float = math.inf
+) -> T:
     """Makes the request until the hub answers it, the run is over, or `deadline` has passed."""
     while True:
         _await_link(outbox, run, deadline)
@@ -33,6 +36,8 @@ def with_retries(request: Callable[[], T], outbox: Outbox, run: Run, deadline: f
             return request()
         except (HubUnreachable, Timeout, Unavailable) as error:
             run.check()
+            if (tries := tries - 1) <= 0:
+                raise
             if time.monotonic() >= deadline:
                 raise Timeout(f"No answer came in time. {error}") from None
         time.sleep(_PAUSE_SECONDS)

@@ -11,7 +11,9 @@ from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from typing import Any
 
+from meshgate.agents.results import Artifact, Reply
 from meshgate.agents.runtime.run import Run, Suspended
+from meshgate.client.files import File
 from meshgate.errors import Canceled
 
 BLOCKED_SECONDS = 1.0
@@ -81,11 +83,18 @@ async def _follow(value: Async, run: Run, add: Callable[[object], None]) -> obje
     return None
 
 
+def _has_files(value: Artifact | Reply) -> bool:
+    return any(isinstance(part, File) for part in value.parts)
+
+
 async def _stream(values: AsyncGenerator[object, None], run: Run, add: Callable[[object], None]) -> None:
     count = 0
     async with aclosing(values):
         async for value in values:
-            add(value)
+            if isinstance(value, File) or (isinstance(value, Artifact | Reply) and _has_files(value)):
+                await asyncio.to_thread(add, value)  # which reads them, and may upload them
+            else:
+                add(value)
             count += 1
             if run.stopped or run.ended:
                 return

@@ -18,10 +18,12 @@ from meshgate.wire.worker import MAX_STATE_BYTES, Chunk, End, Output, Progress, 
 
 if TYPE_CHECKING:
     import asyncio
+    from pathlib import Path
 
     from meshgate.agents.durable.marks import Marks
     from meshgate.agents.durable.replay import Replay
     from meshgate.agents.runtime.logs import TurnLog
+    from meshgate.client.files import File
 
 WINDOW_BYTES = 256 << 10  # a run waits while so much of its output is not yet stored
 FRAME_MARGIN_BYTES = 3 << 20  # a hub takes frames so much larger than its max_output_bytes
@@ -39,6 +41,19 @@ class Misuse(Failed):
     """The agent used its turn in a way that cannot work. The text says what to write instead."""
 
 
+class Transfers(Protocol):
+    """The hub's store of large files."""
+
+    def upload(self, run: "Run", file: "File") -> str:
+        """Gives its URL."""
+
+    def size(self, run: "Run", stored: str) -> int | None:
+        """Of the file with that id. None if there is none that the run may read."""
+
+    def download(self, run: "Run", stored: str, path: "Path") -> None:
+        """Writes the file with that id to `path`."""
+
+
 class Host(Protocol):
     """Where a run takes place: a worker, or a test with no hub."""
 
@@ -46,6 +61,7 @@ class Host(Protocol):
     sessions: Sessions
     hold_seconds: float
     draining: bool
+    transfers: Transfers
 
     def put(self, run: "Run", output: Output, *, final: bool) -> None:
         """Numbers the output and sends it. If `final`, the turn is ending, and the write may be shared."""
@@ -83,7 +99,7 @@ class Run:
         self.unstored = 0  # bytes
         self.thread = 0  # the one that calls the function
         self._began = time.monotonic()
-        self._size = 0
+        self.size = 0  # of its output, against the task's limit
         self._on_stop: list[tuple[Callable[[], object], bool]] = []
 
     @property
@@ -161,9 +177,9 @@ class Run:
             self.send(report)
 
     def count(self, size: int) -> None:
-        if self._size + size > self.host.max_output_bytes:
+        if self.size + size > self.host.max_output_bytes:
             raise too_large(self.host.max_output_bytes)
-        self._size += size
+        self.size += size
 
     def saved(self, state: object) -> Save:
         if not isinstance(state, dict):

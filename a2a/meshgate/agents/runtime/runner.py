@@ -9,13 +9,15 @@ from typing import Any, cast
 
 from meshgate import tracing
 from meshgate.agents.definition import Function
-from meshgate.agents.results import Artifact, Reply, Unsendable, to_part, to_text
+from meshgate.agents.files import result_parts
+from meshgate.agents.results import Artifact, Reply, Unsendable, to_text
 from meshgate.agents.runtime.logs import current_run
 from meshgate.agents.runtime.run import Misuse, Run
 from meshgate.agents.turn import Turn
 from meshgate.errors import Canceled, TurnEnded
 from meshgate.wire import states
 from meshgate.wire.a2a import Part, State
+from meshgate.wire.calls import GetInput
 from meshgate.wire.text import printable
 from meshgate.wire.worker import Chunk, End
 
@@ -47,7 +49,7 @@ class Answer:
         elif isinstance(value, Reply):
             self._reply = self.run.counted(self._parts(value))
         elif value is not None:
-            self._chunk(RESULT, [to_part(value, self.run.host.max_output_bytes)], last)
+            self._chunk(RESULT, result_parts((value,), self.run), last)
 
     def complete(self) -> End:
         self.close()
@@ -73,7 +75,7 @@ class Answer:
     def _parts(self, value: Artifact | Reply) -> list[Part]:
         if not value.parts:
             raise Unsendable(f"an empty {type(value).__name__}", "Give it a str, a dict, a list or a File.")
-        return [to_part(part, self.run.host.max_output_bytes) for part in value.parts]
+        return result_parts(value.parts, self.run)
 
 
 def perform(function: Function, run: Run) -> None:
@@ -101,6 +103,8 @@ def perform(function: Function, run: Run) -> None:
 
 def _call(function: Function, turn: Turn, answer: Answer) -> None:
     run = answer.run
+    if run.start.fetch:  # a large broadcast, which the hub stores once for all who get it
+        run.start.message.parts = run.call(GetInput(*run.ids), list[Part])
     if run.preset.durable:
         from meshgate.agents.durable.marks import Marks
         from meshgate.agents.durable.replay import Replay

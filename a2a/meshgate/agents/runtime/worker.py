@@ -20,9 +20,10 @@ from meshgate.agents.runtime import logs
 from meshgate.agents.runtime.calls import call_hub
 from meshgate.agents.runtime.outbox import Outbox
 from meshgate.agents.runtime.reader import Reader
-from meshgate.agents.runtime.run import HOLD_SECONDS, Run
+from meshgate.agents.runtime.run import HOLD_SECONDS, Run, Transfers
 from meshgate.agents.runtime.runner import perform
 from meshgate.agents.runtime.sessions import Session, Sessions
+from meshgate.agents.runtime.transfers import HubTransfers
 from meshgate.client.http.hub_api import HubApi
 from meshgate.client.pool import Job, Pool
 from meshgate.errors import Forbidden, MeshgateError, SetupError, Unauthorized
@@ -68,6 +69,7 @@ class Worker:
         self._on_isolate, self._apart = on_isolate, apart
         self._id = new_id()
         self._outbox = Outbox()
+        self.transfers: Transfers = HubTransfers(hub, self._outbox, self._free_the_socket)
         self.put = self._outbox.put
         self._reader: Reader | None = None
         self._pool = Pool("meshgate-turn", self._outbox.flush)

@@ -507,10 +507,11 @@ async def twins(turn):
 
 
 MISUSES = [
-    (lambda turn: turn.step(turn.sleep, 1), "inside the step .*Move it out"),
-    (lambda turn: turn.step(turn.question, "?", retries=5), "inside the step .*Move it out"),
-    (lambda turn: turn.step(turn.ask, "shout"), "inside the step .*Move it out"),
-    (lambda turn: turn.step(turn.step, pay, 1), "Call the function directly"),
+    (lambda turn: turn.step(lambda: turn.sleep(1), key="k"), "inside the step .*Move it out"),
+    (lambda turn: turn.step(lambda: turn.question("?"), key="k", retries=5), "inside the step .*Move it out"),
+    (lambda turn: turn.step(lambda: turn.ask("shout"), key="k"), "inside the step k.*Move it out"),
+    (lambda turn: turn.step(turn.ask, "shout"), "ask cannot be a step.*Call it directly"),
+    (lambda turn: turn.step(lambda: turn.step(pay, 1), key="k"), "Call the function directly"),
     (lambda turn: turn.step(lambda: 1), 'key="pay"'),
     (lambda turn: turn.step("paid"), r"Write turn.step\(pay, order\)"),
     (lambda turn: turn.step(pay, object()), "could not recognise .* key="),

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import logging
 import threading
 import tracemalloc
@@ -121,7 +120,7 @@ def test_what_goes_wrong_with_a_callee_or_an_approver_is_raised(hub):
             turn.question("Pay?", to="nobody")
         with pytest.raises(DeliveryFailed, match="no reply"):
             turn.ask("actor", silent)
-        with pytest.raises(DeliveryFailed, match="not today"):
+        with pytest.raises(DeliveryFailed, match="raised ValueError"):
             turn.ask("grumpy", "hello")
         turn.sleep(0.2)
         return "all raised"
@@ -322,5 +321,5 @@ def test_the_operator_reads_a_durable_tasks_log_with_no_line_twice(hub):
         return "ok"
 
     task = play(hub, flow, lasting).task_id
-    shown = json.dumps(json.loads(hub.api.get("/api/tasks.get", id=task, logs="true")))
+    shown = hub.api.get("/a2a/api/task", id=task).decode()
     assert [shown.count(f"shop: {word}") for word in ("before", "inside", "after")] == [1, 1, 1]

@@ -161,7 +161,11 @@ class FakeHub:
     def _state(self, place: int, wait: float, deadline: float) -> calls.ChildState:
         """A durable parent learns the outcome only once it has been suspended. Any other waits here."""
         task, call = self._task, self._task.calls[place]
-        if not call.outcome and (wait or deadline < math.inf):
+        if task.preset.durable:
+            self.over.wait(0 if call.outcome else wait)
+        elif not call.outcome:
+            if not wait and deadline == math.inf:  # `turn.start`
+                return calls.ChildState(call.child.id, place)
             limit = task.now + max(deadline - time.monotonic(), 0) * 1e6
             if not task.settle(call, limit):
                 name = call.child.preset.name

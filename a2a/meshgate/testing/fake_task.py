@@ -83,6 +83,7 @@ class FakeTask:
         self.id, self.scene, self.talk = new_id(), scene, talk
         self.now: int = parent.now if parent else now_us()
         self.start: wire.Start
+        self._agent, self._changed = agent, False
         self.is_child = parent is not None
         self.saved: dict[str, Any] = {}
         self.progress: list[str] = []
@@ -114,6 +115,7 @@ class FakeTask:
 
     def carry_on(self, agent: Function, scene: Scene) -> None:
         """The test goes on with this task, perhaps with a newer agent. What it leaves out stays as it was."""
+        self._changed = agent is not self._agent
         [(self._function, self.preset)] = by_name([agent]).values()
         own = self.scene
         own.peers, own.tools = scene.peers or own.peers, scene.tools or own.tools
@@ -227,7 +229,7 @@ class FakeTask:
             self.talk.history += [start.message, said]
             return
         self.talk.sessions.close()  # as if another worker took it on
-        if self.suspended and woken_by and woken_by not in self.visited:
+        if self.suspended and woken_by and woken_by not in self.visited and not self._changed:
             raise AssertionError(
                 f"On a replay, {self.preset.name} did not come back to the question or the child that it "
                 "waited for. Their arguments must be the same each time: work out in a step whatever "

@@ -18,6 +18,7 @@ from meshgate.errors import Failed, TurnEnded
 from meshgate.wire.worker import MAX_STEP_BYTES
 
 _FIRST_PAUSE = 0.25  # before a retry; it doubles, up to the longest wait that holds a thread
+_WAITS = ("step", "sleep", "question", "ask", "start", "result")  # of a turn or a child
 _STORABLE = "Return JSON values, a dataclass or a model; for a file or a large value, where it is kept."
 
 
@@ -49,6 +50,8 @@ def step(
         args, kwargs = function.args + args, function.keywords | kwargs
         function = function.func
     name = _name(function, module)
+    if hasattr(getattr(function, "__self__", None), "_journal_identity") and function.__name__ in _WAITS:
+        raise Misuse(f"{function.__name__} cannot be a step, and a replay finds it anyway. Call it directly.")
     if key is None and name.endswith("<lambda>"):
         raise Misuse(
             'A lambda has no name for a replay to know it by. Write turn.step(lambda: ..., key="pay").'

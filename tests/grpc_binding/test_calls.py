@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import math
 import os
+import re
 import socket
+import subprocess
+import sys
 import threading
 import uuid
 
@@ -23,7 +26,7 @@ from tests.control.common import get as control
 from tests.gateway.caller import new_token, publish
 from tests.gateway.receiver import Receiver
 from tests.grpc_binding.conftest import refused, saying, target
-from tests.support.hubs import until
+from tests.support.hubs import ROOT, until
 
 State = types.TaskState
 VALUES = st.recursive(
@@ -84,6 +87,20 @@ def test_the_official_client_finds_the_port_in_the_card_and_calls_streams_lists_
 
     asyncio.run(main())
     (tmp_path / "go").touch()
+
+
+def test_the_manuals_example_runs(hub):
+    [block] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/grpc.md").read_text(), re.DOTALL)
+    program = block.replace("http://127.0.0.1:43123/a2a/shout", f"{hub.url}/a2a/mirror")
+    assert "TASK_STATE_COMPLETED" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_a_card_with_a_token_is_the_one_that_http_gives(hub, stub):
+    closed = publish(hub, "mirror", token="the-inbounds-own-token", trace=True)
+    request = types.GetExtendedAgentCardRequest(tenant=closed.id)
+    card = stub.GetExtendedAgentCard(request, metadata=[("authorization", "Bearer the-inbounds-own-token")])
+    assert card.security_schemes
+    assert card == json_format.ParseDict(closed.card(), types.AgentCard(), ignore_unknown_fields=True)
 
 
 def test_push_configurations(stub, tmp_path):

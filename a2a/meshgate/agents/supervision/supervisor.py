@@ -14,7 +14,6 @@ from meshgate.agents.supervision.messages import Orders
 from meshgate.agents.supervision.signals import SHOW_STACKS, Signals
 from meshgate.agents.supervision.watch import Watch
 
-MAX_APART = 8
 APART_IDLE_SECONDS = 5.0
 _MAX_DRAINING = 3  # with so many, a crowded worker is not replaced until one of them has gone
 _TICK_SECONDS = 0.1
@@ -177,7 +176,7 @@ class Supervisor:
                 self._retire(child)
         if now >= self._spare_at:
             running = sum(child.apart and not child.retired for child in self._children)
-            for _ in range(min(wanted, MAX_APART) - running):
+            for _ in range(wanted - running):
                 self._start(apart=True)
 
     def _start(self, *, apart: bool = False) -> WorkerProcess:

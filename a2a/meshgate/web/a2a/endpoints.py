@@ -41,8 +41,8 @@ def refusal_headers(error: Refused) -> Headers:
             return [("WWW-Authenticate", getattr(error, "challenge", "Bearer"))]
         case RateLimited():
             return [("Retry-After", str(error.retry_after))]
-        case Unavailable() if error.status == 503:
-            return [("Retry-After", "1")]
+        case Unavailable() if error.status == 503 and error.retry_after:
+            return [("Retry-After", str(error.retry_after))]
         case WrongVerb():
             return [("Allow", error.allow)]
     return []

@@ -11,7 +11,7 @@ from common import main
 def app(port):
     card = {"name": "greeter", "description": "Greets.", "url": os.environ["AGENT_URL"], "version": "1"}
     card["capabilities"] = {"streaming": True}
-    card["skills"] = [{"id": "greet", "name": "Greet", "description": "Greets.", "tags": []}]
+    card["skills"] = [{"id": "chat", "name": "Chat", "description": "Greets.", "tags": []}]
     config = Path("litellm.yaml").absolute()
     config.write_text(json.dumps({"agents": [{"agent_name": "greeter", "agent_card_params": card}]}))
     os.environ["CONFIG_FILE_PATH"] = str(config)

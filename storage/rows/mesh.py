@@ -64,7 +64,7 @@ class MessageId(Row, frozen=True):
     project: str
     sequence: int
     first: int  # the key of its delivery
-    digest: str
+    digest: str = ""
 
 
 MARKS: dict[Status, str] = {

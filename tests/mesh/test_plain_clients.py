@@ -67,3 +67,24 @@ def test_mail_reaches_a_member_that_never_asked_for_a_mailbox(join, hub, project
     until(lambda: mailboxes(hub, project) == {})
     statuses = [one["status"] for one in alice.settle() if one["type"] == "delivery"]
     assert statuses == ["queued", "queued", "delivered", "delivered"]
+
+
+def test_a_repeat_must_match_its_message_in_every_part(join, hub):
+    alice, bob, _ = join("alice"), join("bob"), join("carol")
+    ref = alice.send(None)["message"]["messageRef"]
+    file = {"name": "a", "payload": {"encoding": "base64", "data": "AA==", "uncompressedBytes": 1}}
+    same = {
+        "to": "carol",
+        "text": "hi",
+        "attachments": [file],
+        "replyTo": ref,
+        "skill": "s",
+        "messageId": ref,
+    }
+    first = alice.send(**same)["message"]
+    others = {"to": "bob", "text": "ho", "attachments": [file | {"name": "b"}], "replyTo": None, "skill": "t"}
+    refusals = [alice.send(**same | {key: value}) for key, value in [*others.items(), ("to", None)]]
+    refusals.append(bob.send(**same))
+    refusals.append(join("alice", project=hub.create_project()).send(**same | {"replyTo": None}))
+    assert [one["code"] for one in refusals] == ["message_id_conflict"] * 8
+    assert alice.send(**same)["message"] == first

@@ -1,6 +1,5 @@
 """A message that has been checked and is ready to store. The costly work is done here, outside the write."""
 
-from hashlib import blake2b
 from typing import NamedTuple
 
 from meshgate.errors import MessageRejected, PayloadTooLarge, UnknownReply
@@ -11,6 +10,7 @@ from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, quoted
 
 _ENVELOPE_BYTES = 1024  # more than the hub adds on the way to a recipient
+_SURELY_FITS = mesh.MAX_FRAME_BYTES // 8  # characters, each of which takes up to six bytes in JSON
 
 
 class Cause(NamedTuple):
@@ -27,7 +27,7 @@ NO_CAUSE = Cause()
 
 
 class Draft:
-    __slots__ = ("cause", "digest", "reply_to", "search", "send", "size")
+    __slots__ = ("cause", "reply_to", "search", "send", "size")
 
     def __init__(self, project: str, sender: str, send: mesh.Send, cause: Cause = NO_CAUSE):
         mesh.check_name("messageId", send.message_id, MessageRejected)
@@ -49,11 +49,19 @@ class Draft:
         self.send, self.cause = send, cause
         self.search = searchable(text)
         self.size = content.size(send.payload, send.attachments)
-        same = (project, sender, direct and send.target.name, send.payload, send.attachments, send.reply_to)
-        encoded = encode((*same, send.skill) if send.skill else same)
-        if len(encoded) > mesh.MAX_FRAME_BYTES - _ENVELOPE_BYTES:
+        may_overflow = send.attachments or send.skill or len(send.payload.data) > _SURELY_FITS
+        if may_overflow and len(encode(send)) > mesh.MAX_FRAME_BYTES - _ENVELOPE_BYTES:
             raise PayloadTooLarge("With its escapes, the message would not fit in a frame. Use gzip+base64.")
-        self.digest = blake2b(encoded, digest_size=16).hexdigest()
+
+    def repeats(self, earlier: mesh.Message) -> bool:
+        """Whether it says the same to the same recipient."""
+        send = self.send
+        return (
+            (send.target.type, send.reply_to, send.skill)
+            == (earlier.target.type, earlier.reply_to, earlier.skill)
+            and (send.target.type == "project" or send.target.name == earlier.target.name)
+            and (send.payload, send.attachments) == (earlier.payload, earlier.attachments)
+        )
 
     @property
     def need(self) -> Need:

@@ -147,13 +147,15 @@ class Exchange:
                 listener(tx, presence)
 
     def _repeat(self, tx: Tx, sender: Presence, draft: Draft, earlier: MessageId) -> Accepted:
-        if earlier.digest != draft.digest:
+        message = tx.need(Message, (earlier.project, earlier.sequence))
+        alike = (message.project, message.sender, message.size) == (sender.project, sender.name, draft.size)
+        if not (alike and draft.repeats(opened(message))):
             raise MessageIdConflict(
                 f"The messageId {earlier.id!r} belongs to another message. Use a new one."
             )
         delivery = tx.need(Delivery, (earlier.project, earlier.first))
         self.outcomes.tell(tx, delivery, earlier.sequence - earlier.first, sender.id)
-        return tx.need(Message, (earlier.project, earlier.sequence)), list(delivery.marks)
+        return message, list(delivery.marks)
 
     def _hand_over(self, tx: Tx, me: Presence, first: int, place: int, cause: Cause) -> None:
         if tx.get(Presence, (me.project, me.name)) != me:

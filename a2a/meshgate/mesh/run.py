@@ -73,7 +73,7 @@ class MessageRun:
             stored,
             self.sender.credential,
         )
-        self._tx.put(MessageId(send.message_id, project, sequence, self.first, draft.digest))
+        self._tx.put(MessageId(send.message_id, project, sequence, self.first))
         self.ids.append(send.message_id)
         self.messages.append(self._tx.put(message))
         return message

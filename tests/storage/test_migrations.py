@@ -144,7 +144,7 @@ def test_the_old_store_is_kept_and_the_log_says_where(old, caplog):
 
 @on_each_store
 def test_a_migration_that_is_killed_anywhere_is_done_by_the_next_start(tmp_path, kind, postgres):
-    whole = OldStore(tmp_path / "whole", kind, postgres).rows()
+    whole, half_done = OldStore(tmp_path / "whole", kind, postgres).rows(), 0
     command = [sys.executable, "-m", "tests.storage.kill_migrations"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT
@@ -153,11 +153,12 @@ def test_a_migration_that_is_killed_anywhere_is_done_by_the_next_start(tmp_path,
             old = OldStore(tmp_path / str(fatal), kind, postgres)
             print(old.home, old.storage, fatal, sep="\t", file=killer.stdin, flush=True)
             status = int(killer.stdout.readline())
+            half_done += (old.home / ".migrating").exists() or kind == "postgres"
             assert old.rows() == whole, fatal
             assert kind == "postgres" or list(old.home.glob("format-1/*"))
             if status != 9:
                 break
-    assert (status, fatal > 100) == (0, True)
+    assert (status, half_done > 1) == (0, True)
 
 
 @on_local_stores

@@ -128,3 +128,10 @@ def test_a_token_opens_its_own_project_alone(start_hub):
     for token in ("wrong", None):
         with pytest.raises(errors.Unauthorized):
             Hub(running.url, token).join(project, "alice")
+
+
+def test_a_hub_that_cannot_search_says_so(server):
+    server.answer = 200, {"protocolVersion": 3, "messages": []}
+    assert Hub(server.url).page() == []
+    with pytest.raises(errors.BadRequest, match="cannot search"):
+        Hub(server.url).page(search="word")

@@ -1,5 +1,6 @@
 """Answers that are not where the specification puts them, or not written as it says."""
 
+import base64
 import contextlib
 import json
 
@@ -353,3 +354,13 @@ def test_any_json_is_read_or_refused_and_left_unchanged(value):
         with contextlib.suppress(Refused):
             assert isinstance(spelling.read(value, kind), kind)
     assert json.dumps(value) == before
+
+
+@pytest.mark.parametrize(
+    ("media_type", "decoded_once", "content"),
+    [("image/png", b"/w==", b"\xff"), ("text/plain", b"aGk=", b"hi"), ("text/plain", b"test", b"test")],
+)
+def test_a_file_that_was_encoded_twice_in_0_3_over_rest(media_type, decoded_once, content):
+    file = {"fileWithBytes": base64.b64encode(decoded_once).decode(), "mimeType": media_type}
+    event = spelling.read({"message": {"content": [{"file": file}]}}, a2a.StreamResponse, rest_03=True)
+    assert event.message.parts[0].raw == content

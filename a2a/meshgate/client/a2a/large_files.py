@@ -1,6 +1,8 @@
 """Files that are too large for a message travel by reference, to and from a hub whose card offers that."""
 
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urlsplit
@@ -69,10 +71,23 @@ def routes(transport: "Transport", card: a2a.AgentCard, endpoint: str, seconds: 
 def parts_of(files: list[File], room: int, hub: FileRoutes | None, deadline: Deadline) -> list[a2a.Part]:
     """Each file is inline while there is `room` for its bytes."""
     parts = []
-    for file in files:
-        if hub and file.url is None and file.size > room:
-            parts.append(hub.upload(file, deadline))
-        else:
-            parts.append(file.to_part())
-            room -= len(parts[-1].raw or b"")
+    for given in files:
+        with _within_reach(given) as file:
+            if hub and file.url is None and file.size > room:
+                parts.append(hub.upload(file, deadline))
+            else:
+                parts.append(file.to_part())
+                room -= len(parts[-1].raw or b"")
     return parts
+
+
+@contextmanager
+def _within_reach(file: File) -> Iterator[File]:
+    """A file that some hub holds for us is copied, since the agent could not follow its link."""
+    if not file.download:
+        yield file
+        return
+    with tempfile.NamedTemporaryFile(prefix="meshgate-") as copy:
+        copy.writelines(file.download())
+        copy.flush()
+        yield File(file.name, path=copy.name, media_type=file.media_type)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from meshgate import tracing
 from meshgate.client.files import File, FileLike
 from meshgate.client.mesh.attachments import AttachmentFolder, packed
 from meshgate.client.mesh.callbacks import CallbackQueue, MessagePump
@@ -276,7 +277,11 @@ class Member:
         )
         queue = queue and "mailbox" in self._presence.features
         auto = auto and "auto" in self._presence.features
-        frame = encode(mesh.Send(key, key, target, payload, attachments, reply_to, queue, auto, skill=skill))
+        frame = encode(
+            mesh.Send(
+                key, key, target, payload, attachments, reply_to, queue, auto, "", skill, tracing.current()
+            )
+        )
         return self._outbox.add(key, target.name or None, frame, now, asking, queue)
 
     def _accepted(self, sent: Sent, timeout: float | None) -> Sent:

@@ -3,6 +3,7 @@
 Each function gives 1.0 ProtoJSON, and leaves what has no plain meaning for `protojson.parse` to refuse.
 """
 
+import base64
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -135,6 +136,8 @@ class _Reader:
         if self._rest_03 and type(data := value.get("data")) is dict and data.keys() == {"data"}:
             value = value | data
         part = {key: item for key, item in v03.part_in(value).items() if item is not None and key != "type"}
+        if self._rest_03 and type(part.get("raw")) is str:
+            part["raw"] = _encoded_once(part["raw"], str(part.get("mediaType")))
         if len(filled := [key for key in _CONTENTS if key in part]) > 1:  # unset fields, written as ""
             part = {key: item for key, item in part.items() if key not in filled or item not in ("", {})}
         if filled or not part.keys() <= _ABOUT_A_PART:
@@ -155,6 +158,18 @@ def _unwrapped(value: Object) -> tuple[str, Object]:
     if "artifact" in value:
         return "artifactUpdate", value
     return "message" if "parts" in value or {"role", "content"} <= value.keys() else "", value
+
+
+def _encoded_once(raw: str, media_type: str) -> str:
+    """Over 0.3's HTTP+JSON, the official Python server puts a file in base64 twice."""
+    try:
+        inner = base64.b64decode(raw)
+        content = base64.b64decode(inner, validate=True)
+        if media_type.startswith("text/"):
+            content.decode()  # else the file is a word or a digest, which only looks like base64
+        return inner.decode()
+    except ValueError:
+        return raw
 
 
 def _common(value: Object) -> Object:

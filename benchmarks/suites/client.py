@@ -16,6 +16,7 @@ from a2a import types
 from a2a.client import create_client
 from a2a.helpers import get_artifact_text, new_text_message
 
+import meshgate
 from benchmarks import servers
 from benchmarks.answers import expect
 from benchmarks.report import Goal, Result, Sample
@@ -61,6 +62,7 @@ def run(plan: Plan) -> Iterator[Result]:
         scripts = {name: f"URL = {remote_url!r}\n{IMPORTS[name]}\n{FIRST_ANSWERS[name]}" for name in chosen}
         yield plan.compare("import and first answer", "ms", scripts, _fresh)
         if US in chosen:
+            yield _batch(plan, hub)
             yield _tool_call(plan, hub, remote_url, seconds)
             yield _status(plan, hub)
 
@@ -108,6 +110,19 @@ def _fresh(code: str) -> Sample:
     """In a new interpreter, less the time that it takes to start."""
     script = f"import time\nbegan = time.monotonic()\n{code}\nprint(time.monotonic() - began)"
     return Sample(float(subprocess.check_output([sys.executable, "-P", "-c", script])) * 1000)
+
+
+def _batch(plan: Plan, hub: RunningHub) -> Result:
+    texts = [uuid.uuid4().hex for _ in range(int(plan.size(2000, 200)))]
+
+    def rate(answers: Callable[[], Iterator[meshgate.Result]]) -> Sample:
+        began = time.monotonic()
+        expect([answer.text for answer in answers()], texts, "the answers")
+        return Sample(len(texts) / (time.monotonic() - began))
+
+    with RemoteAgent(f"{hub.url}/a2a/bench") as remote:
+        ways = {"`map`": lambda: remote.map(texts), "`send` in a loop": lambda: map(remote.send, texts)}
+        return plan.compare("a batch of calls", "calls/s", ways, rate, subject="`map`")
 
 
 def _tool_call(plan: Plan, hub: RunningHub, remote_url: str, seconds: float) -> Result:

@@ -37,7 +37,8 @@ def read(value: Any, kind: type[T], *, rest_03: bool = False) -> T:
     if kind is a2a.AgentCard:
         return cast(T, cards.read(value))
     try:
-        if not rest_03:  # where a data part is valid 1.0, and means something else
+        # A data part of 0.3 over REST is valid in 1.0 too, and means something else there.
+        if not (rest_03 or (type(value) is dict and "kind" in value)):
             return msgspec.convert(value, kind)
     except msgspec.ValidationError:
         pass
@@ -59,10 +60,14 @@ class _Reader:
         if type(value) is not dict:
             return value
         kind, body = _unwrapped(value)
-        if not kind:
-            return {}
-        read = {"task": self.task, "message": self._message, "statusUpdate": self._update}
-        return {kind: read.get(kind, self._chunk)(body)}
+        match kind:
+            case "statusUpdate":
+                return {kind: self._update(body)}
+            case "artifactUpdate":
+                return {kind: self._chunk(body)}
+            case "task":
+                return {kind: self.task(body)}
+        return {kind: self._message(body)} if kind else {}
 
     def task(self, value: Any) -> Any:
         if type(value) is not dict:
@@ -129,6 +134,8 @@ class _Reader:
         """Empty for a part that holds nothing."""
         if type(value) is not dict:
             return {"text": value} if type(value) is str else value
+        if len(value) == 2 and value.get("kind") == "text" and type(value.get("text")) is str:
+            return {"text": value["text"]}  # nearly every part of 0.3
         if type(value.get("root")) is dict:  # as pydantic dumps the official Python types
             value = value["root"]
         if type(file := value.get("file")) is dict:
@@ -174,10 +181,14 @@ def _encoded_once(raw: str, media_type: str) -> str:
 
 def _common(value: Object) -> Object:
     """Without the labels of other versions, which would send it down the slow path of `protojson`."""
-    kept = {key: item for key, item in value.items() if key not in ("kind", "final", "content")}
-    return kept | {"contextId": _id(value, "contextId", "context_id", "sessionId")}
+    kept = value | {"contextId": _id(value, "contextId", "context_id", "sessionId")}
+    for label in ("kind", "final", "content"):
+        kept.pop(label, None)
+    return kept
 
 
 def _id(value: Object, *keys: str) -> Any:
-    found = next((value[key] for key in keys if value.get(key) is not None), "")
-    return str(found) if type(found) is int else found
+    for key in keys:
+        if (found := value.get(key)) is not None:
+            return str(found) if type(found) is int else found
+    return ""

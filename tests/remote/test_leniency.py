@@ -73,7 +73,7 @@ def both_ways(remote):
         pytest.param([WORKING], stored(ASKED, said("42")), "42", id="history-polled"),
         pytest.param([WORKING, chunk(""), becomes("COMPLETED", "42")], None, "42", id="empty-artifact"),
         pytest.param(
-            [WORKING, note("4", "m"), note("2", "m"), DONE], error(-32601), "42", id="status-pieces"
+            [WORKING, note("4", "m"), note("4", "m"), DONE], error(-32601), "44", id="status-pieces"
         ),
         pytest.param([WORKING, note("4", "a"), note("2", "b"), DONE], stored(ASKED), "4\n2", id="statuses"),
         pytest.param([WORKING, note("50%", "a"), chunk("42"), DONE], None, "42", id="progress"),

@@ -20,7 +20,7 @@ import msgspec
 from meshgate.cli import options
 from meshgate.cli.operate.control import Control, id_named
 from meshgate.client.a2a import cards
-from meshgate.client.a2a.remote import Content, RemoteAgent
+from meshgate.client.a2a.remote import MessageContent, RemoteAgent
 from meshgate.client.a2a.result import Result
 from meshgate.client.files import File
 from meshgate.client.http import urls
@@ -107,7 +107,7 @@ def call(
     remote = _find(
         agent, token, partial(RemoteAgent, timeout=timeout, headers=headers), HubApi(hub_url, home=home)
     )
-    content = Content(**given)  # type: ignore[typeddict-item]
+    content = MessageContent(**given)  # type: ignore[typeddict-item]
     if text is None:
         assert each
         return _call_each(remote, _lines(each), concurrency, content, save)
@@ -148,7 +148,7 @@ def _inbound(agent: str, token: str | None, connect: Connect, hub: HubApi) -> Re
     return remote
 
 
-def _print_text(remote: RemoteAgent, text: str, content: Content) -> Result:
+def _print_text(remote: RemoteAgent, text: str, content: MessageContent) -> Result:
     last = "\n"
     try:
         with remote.stream(text, **content) as stream:
@@ -163,7 +163,7 @@ def _print_text(remote: RemoteAgent, text: str, content: Content) -> Result:
     return stream.result
 
 
-def _print_json(remote: RemoteAgent, text: str, content: Content) -> Result:
+def _print_json(remote: RemoteAgent, text: str, content: MessageContent) -> Result:
     try:
         result = remote.send(text, **content)
     except TaskFailed as failure:
@@ -198,7 +198,7 @@ def _lines(file: BinaryIO) -> dict[int, str]:
 
 
 def _call_each(
-    remote: RemoteAgent, lines: dict[int, str], concurrency: int, content: Content, save: Path | None
+    remote: RemoteAgent, lines: dict[int, str], concurrency: int, content: MessageContent, save: Path | None
 ) -> None:
     failed = 0
     on_terminal = sys.stderr.isatty()

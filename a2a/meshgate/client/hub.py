@@ -1,5 +1,6 @@
 """A hub, as a program sees it: its projects, their history, its tools, and the way to join."""
 
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -140,7 +141,7 @@ class Hub:
         search: str | None = None,
     ) -> list[mesh.Message]:
         """A page of history as the hub sends it, still packed. `Member.history` unpacks it."""
-        if search and not self._can_search():
+        if search and not self._can_search:
             raise errors.BadRequest("This hub cannot search its history. Read it a page at a time instead.")
         query = {"before": before, "after": after, "limit": limit, "from": sender, "q": search}
         body = self.api.get("/v1/history", project=project, features="auto", **query)
@@ -164,6 +165,7 @@ class Hub:
             spec.name: remote_tool(spec, call) for spec in _decoded(self.api.get("/v1/tools"), ToolList).tools
         }
 
+    @functools.cached_property
     def _can_search(self) -> bool:
         """Another protocol-3 hub would ignore the search. Only ours has a `version` in its `meta`."""
         return "version" in self.meta()

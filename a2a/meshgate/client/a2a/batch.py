@@ -28,7 +28,7 @@ class _Call:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
 
 
-class Batch:
+class CallBatch:
     """One use of `RemoteAgent.map`."""
 
     def __init__(

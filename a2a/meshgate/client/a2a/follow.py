@@ -235,7 +235,7 @@ class TaskWatcher:
             event = StreamResponse(status_update=a2a.StatusUpdate(self._task_id, status, self._context_id))
         if task := event.task:
             self._name(task.id, task.context_id)
-            self._enter(task.status)
+            self._enter(task.status, task.status.message != self._status.message)
             task.id, task.context_id = self._task_id, task.context_id or self._context_id
             self._has_output |= any(
                 output.says_something(one.parts) for one in output.tidied(task).artifacts or ()
@@ -244,7 +244,7 @@ class TaskWatcher:
                 self._has_output = bool(output.from_history(task))
         elif update := event.status_update:
             self._name(update.task_id, update.context_id)
-            self._enter(update.status)
+            self._enter(update.status, True)
             update.task_id = self._task_id
         elif chunk := event.artifact_update:
             self._name(chunk.task_id, chunk.context_id)
@@ -254,16 +254,10 @@ class TaskWatcher:
             self._settled = self._has_output = True
         return event
 
-    def _enter(self, status: a2a.TaskStatus) -> None:
-        self._settled = status.state in states.SETTLED
-        note = status.message
-        if (
-            note
-            and note != self._status.message
-            and not (self._settled or self._has_output or self._is_strict)
-        ):
-            self._notes.append(note)
-        self._status = status
+    def _enter(self, status: a2a.TaskStatus, is_news: bool) -> None:
+        self._status, self._settled = status, status.state in states.SETTLED
+        if status.message and is_news and not (self._settled or self._has_output or self._is_strict):
+            self._notes.append(status.message)
 
     def _name(self, task_id: str, context_id: str) -> None:
         if task_id and not self._task_id:

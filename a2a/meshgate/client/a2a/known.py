@@ -38,7 +38,7 @@ class KnownAgent:
     ) -> None:
         transport.credentials.follow(card)
         self.interface, self.files = interface, large_files.routes(transport, card, interface.url, seconds)
-        self._transport, self._card, self._versions = transport, card, versions
+        self._transport, self.card, self._versions = transport, card, versions
         self._manner = fallbacks.Manner(interface.protocol_version)
         if extensions is None:
             extensions = [one.uri for one in card.capabilities.extensions if one.required and is_uri(one.uri)]
@@ -53,11 +53,9 @@ class KnownAgent:
         if self._has_more:
             with contextlib.suppress(RemoteError):
                 extended = self.binding().call("GetExtendedAgentCard", a2a.Empty(), a2a.AgentCard, deadline)
-                self._card.skills = list(
-                    {one.id: one for one in self._card.skills + extended.skills}.values()
-                )
+                self.card.skills = list({one.id: one for one in self.card.skills + extended.skills}.values())
             self._has_more = False
-        return self._card
+        return self.card
 
     def binding(self, version: str = "", traceparent: str = "") -> ClientBinding:
         """For one call, since it carries that call's trace context."""
@@ -68,7 +66,7 @@ class KnownAgent:
         return ClientBinding(self._transport, replace(self.interface, protocol_version=version), headers)
 
     def watch(self, task_id: str, deadline: Deadline) -> TaskEvents:
-        return TaskWatcher(self.binding(), self._card, self._manner.streams, deadline, None).watch(task_id)
+        return TaskWatcher(self.binding(), self.card, self._manner.streams, deadline, None).watch(task_id)
 
     def send(
         self,
@@ -85,7 +83,7 @@ class KnownAgent:
         while True:
             untried.discard(manner.version)
             binding = self.binding(manner.version, traceparent)
-            watcher = TaskWatcher(binding, self._card, manner.streams, deadline, on_task)
+            watcher = TaskWatcher(binding, self.card, manner.streams, deadline, on_task)
             if manner.skill:
                 message = replace(message, metadata={"skill": manner.skill} | (message.metadata or {}))
             try:
@@ -95,7 +93,7 @@ class KnownAgent:
                 if watcher.taken:
                     raise
                 first_refusal = first_refusal or error
-                if not (another := fallbacks.after(error, manner, self._card, min(untried, default=""))):
+                if not (another := fallbacks.after(error, manner, self.card, min(untried, default=""))):
                     if error.cause in fallbacks.LACKING:
                         raise first_refusal from None
                     raise

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urlsplit
@@ -64,7 +64,9 @@ def routes(transport: "Transport", card: a2a.AgentCard, endpoint: str, seconds: 
     for extension in card.capabilities.extensions:
         match extension.params:
             case {"url": str(url), "maxBytes": int(max_bytes)} if extension.uri == FILES_EXTENSION:
-                return FileRoutes(transport, urls.checked(urlsplit(url).path, endpoint), max_bytes, seconds)
+                with suppress(ValueError):
+                    own = urls.checked("/" + urlsplit(url).path.lstrip("/"), endpoint)
+                    return FileRoutes(transport, own, max_bytes, seconds)
     return None
 
 

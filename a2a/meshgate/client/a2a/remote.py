@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
 from meshgate.client.a2a import cards, large_files
-from meshgate.client.a2a.batch import Batch
+from meshgate.client.a2a.batch import CallBatch
 from meshgate.client.a2a.credentials import RemoteCredentials
 from meshgate.client.a2a.follow import CANCEL_SECONDS, OnTask
 from meshgate.client.a2a.known import KnownAgent, TaskEvents, is_uri
@@ -24,7 +24,7 @@ from meshgate.wire.text import new_id
 MAX_PAGE_SIZE = 100
 
 
-class Content(TypedDict, total=False):
+class MessageContent(TypedDict, total=False):
     """What a message can hold beside its text."""
 
     data: Any  # one JSON value
@@ -71,7 +71,7 @@ class RemoteAgent:
         self._verifier = None if verify_card is None else CardVerifier(verify_card)
         given_urls = [self.url, self._endpoint or self.url]
         self._transport = Transport(RemoteCredentials(given_urls, token, headers or {}, auth))
-        self._peer: KnownAgent | None = None
+        self._known: KnownAgent | None = None
 
     def __repr__(self) -> str:
         return f"RemoteAgent({urls.shown(self.url)!r})"
@@ -88,9 +88,10 @@ class RemoteAgent:
 
     @property
     def card(self) -> a2a.AgentCard:
-        """With the skills of its extended card, if it has one that we may read."""
+        """With the skills of its extended card, if it has one that we may read and no signature is wanted."""
         deadline = self._deadline()
-        return self._connect(deadline).whole_card(deadline)
+        known = self._connect(deadline)
+        return known.card if self._verifier else known.whole_card(deadline)
 
     @property
     def endpoint(self) -> str:
@@ -98,13 +99,20 @@ class RemoteAgent:
         return self._connect(self._deadline()).interface.url
 
     def send(
-        self, text: str = "", *, wait: bool = True, timeout: float | None = None, **content: Unpack[Content]
+        self,
+        text: str = "",
+        *,
+        wait: bool = True,
+        timeout: float | None = None,
+        **content: Unpack[MessageContent],
     ) -> Result:
         """Waits until the task ends or asks a question. Raises `TaskFailed` if it ends badly."""
         deadline = self._deadline(timeout)
         return self._result(self._send(*_message(text, **content), deadline, wait=wait)).check()
 
-    def stream(self, text: str = "", *, timeout: float | None = None, **content: Unpack[Content]) -> Stream:
+    def stream(
+        self, text: str = "", *, timeout: float | None = None, **content: Unpack[MessageContent]
+    ) -> Stream:
         """Sends when first read. Closing it early cancels the task."""
         message, files = _message(text, **content)
 
@@ -119,7 +127,7 @@ class RemoteAgent:
         *,
         concurrency: int = 32,
         timeout: float | None = None,
-        **content: Unpack[Content],
+        **content: Unpack[MessageContent],
     ) -> Generator[Result, None, None]:
         """Sends each text as a task of its own, and gives the results in order. Leaving early cancels.
 
@@ -136,7 +144,9 @@ class RemoteAgent:
 
         deadline = self._deadline(timeout)
         self._connect(deadline)
-        batch = Batch(send, lambda task_id: self.cancel(task_id, timeout=CANCEL_SECONDS), deadline.seconds)
+        batch = CallBatch(
+            send, lambda task_id: self.cancel(task_id, timeout=CANCEL_SECONDS), deadline.seconds
+        )
         return batch.results(texts, concurrency)
 
     def events(
@@ -205,33 +215,33 @@ class RemoteAgent:
         on_task: OnTask | None = None,
         wait: bool = True,
     ) -> TaskEvents:
-        peer = self._connect(deadline)
+        known = self._connect(deadline)
         if files:
             room = large_files.MAX_INLINE_BYTES - len(json.encode(message))
-            message.parts += large_files.parts_of(files, room, peer.files, deadline)
-        return peer.send(message, deadline, on_task, wait=wait)
+            message.parts += large_files.parts_of(files, room, known.files, deadline)
+        return known.send(message, deadline, on_task, wait=wait)
 
     def _result(self, events: TaskEvents) -> Result:
         with contextlib.closing(events):
             return ResultBuilder(events, self._file_of).result()
 
     def _file_of(self, part: a2a.Part) -> File:
-        return self._peer.files.file_of(part) if self._peer and self._peer.files else File.from_part(part)
+        return self._known.files.file_of(part) if self._known and self._known.files else File.from_part(part)
 
     def _deadline(self, timeout: float | None = None) -> Deadline:
         return Deadline(self.timeout if timeout is None else timeout)
 
     def _connect(self, deadline: Deadline) -> KnownAgent:
-        if not self._peer:
+        if not self._known:
             card, served = cards.find(self._transport, self.url, deadline)
             if self._verifier:
                 card = self._verifier.signed_part(served, self.url)
             interface = cards.choose(card, self.url, self._wanted, self._endpoint)
             versions = [version for binding, version in self._wanted if binding == interface.protocol_binding]
-            self._peer = KnownAgent(
+            self._known = KnownAgent(
                 self._transport, card, interface, versions, self._extensions, self.timeout
             )
-        return self._peer
+        return self._known
 
 
 def _checked_extensions(given: Iterable[str] | None) -> list[str] | None:
@@ -247,10 +257,12 @@ def _checked_id(task_id: str) -> str:
     return task_id
 
 
-def _message(text: str, **content: Unpack[Content]) -> tuple[a2a.Message, list[File]]:
+def _message(text: str, **content: Unpack[MessageContent]) -> tuple[a2a.Message, list[File]]:
     """The message, and the files to add once it is known how they can travel."""
-    if unknown := content.keys() - Content.__optional_keys__:
-        raise TypeError(f"A message has no {min(unknown)}=. It takes {', '.join(Content.__annotations__)}.")
+    if unknown := content.keys() - MessageContent.__optional_keys__:
+        raise TypeError(
+            f"A message has no {min(unknown)}=. It takes {', '.join(MessageContent.__annotations__)}."
+        )
     if not isinstance(text, str):
         raise TypeError(f"The text must be a str, not {type(text).__name__}. Send JSON values as data=.")
     if isinstance(files := content.get("files") or (), str | os.PathLike | File):

@@ -85,6 +85,8 @@ def test_loopback_ignores_a_proxy_and_a_redirect_is_not_followed(server, monkeyp
         (400, {"error": "why", "code": "bad_request"}, errors.BadRequest),
         (404, {"error": "why"}, errors.NotFound),
         (409, {"ok": False, "message": "why", "code": "conflict"}, errors.Conflict),
+        (502, {"error": {"code": "remote", "message": "why"}}, errors.RemoteError),
+        (502, {"error": {"code": "outcome_unknown", "message": "why"}}, errors.OutcomeUnknown),
         (503, {"error": {"code": "unavailable", "message": "why"}}, errors.Unavailable),
     ],
 )

@@ -138,11 +138,12 @@ class HubApi:
                         return
                     failure, wait = _failure(url, call.status, call.read()), call.retry_after()
                 if wait is None or path == "/readyz" or not deadline.back_off(attempt, wait):
-                    raise failure
+                    break
         except RemoteError as error:
             if kind := {"timeout": Timeout, "too_large": TooLarge}.get(error.cause):
                 raise kind(str(error)) from None
             raise HubUnreachable(f"Cannot reach the hub. {error}") from None
+        raise failure  # out here, since the hub may be passing on a RemoteError of its own
 
 
 class Problem(msgspec.Struct):

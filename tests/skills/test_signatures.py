@@ -280,7 +280,8 @@ def test_generators_and_async_functions():
     assert (result.text, result.data, skill_of(plain).output_schema) == ("from ", ["0", "1"], None)
     assert run(agent(awaited), data={"count": 2}).data == [{"x": 2}]
     result = run(agent(both), data={"count": 2})
-    assert (result.data, result.task.status.message.parts[0].data) == ([{"x": 2}, ADA], "s")
+    [points], closing = result.task.artifacts, result.task.status.message
+    assert [part.data for part in points.parts + closing.parts if part.text is None] == [{"x": 2}, ADA, "s"]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def _messages(db: sqlite3.Connection, count: int) -> None:
         '"sequence":1,': """printf('"sequence":%d,', n)""",
     }
     _copy(db, rows.Message, count, ids, sequence="n")
-    _copy(db, rows.MessageId, count, ids, sequence="n", first="n", **_DIGEST)
+    _copy(db, rows.MessageId, count, ids, sequence="n", first="n")
     _copy(db, rows.Delivery, count, ids, first="n")
     db.execute("UPDATE project SET sequence = ? WHERE name = ?", [count, project])
 

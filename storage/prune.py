@@ -200,7 +200,7 @@ def _messages(kept: set[int], found: list[rows.Delivery], most: float, tx: Tx) -
             tx.purge(rows.Delivery, **_span("first", runs))
             for kind in (rows.AwaitedReply, rows.Message):
                 tx.purge(kind, **_span("sequence", runs))
-            _delete([rows.MessageId(key, project, 0, 0, "") for one in runs for key in one.ids], most, tx)
+            _delete([rows.MessageId(key, project, 0, 0) for one in runs for key in one.ids], most, tx)
     return removed
 
 

@@ -63,7 +63,7 @@ def test_a_run_goes_or_stays_whole_and_is_counted_by_its_messages(reopen):
             tx.put(rows.Delivery("p", first, "ann", "", False, "p" in marks, ids, {"bob": marks}))
             for key in ids:
                 tx.put(rows.Message("p", int(key), "ann", 0, False, "", "", DATED))
-                tx.put(rows.MessageId(key, "p", int(key), first, ""))
+                tx.put(rows.MessageId(key, "p", int(key), first))
 
     store = reopen()
     store.write(runs)

@@ -64,7 +64,6 @@ class MessageId(Row, frozen=True):
     project: str
     sequence: int
     first: int  # the key of its delivery
-    digest: str = ""
 
 
 MARKS: dict[Status, str] = {

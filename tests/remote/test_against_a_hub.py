@@ -1,5 +1,6 @@
-"""The client's batches, large files and skills, against a hub with its default settings."""
+"""The client against a hub: batches, large files and skills. Results over 8 MiB go by reference here."""
 
+import base64
 import hashlib
 import json
 import random
@@ -13,6 +14,7 @@ from tests.remote.fake import result, task
 from tests.support.hubs import RunningHub, until
 from tests.support.peers import PEERS
 
+LARGE = 9 << 20
 AGENTS = """
 import hashlib
 from meshgate import Agent, File, agent
@@ -24,6 +26,11 @@ def digest(turn):
 @agent
 def zeros(size: int):
     return File("zeros.bin", bytes(size))
+
+@agent
+def relay(turn):
+    result = turn.start(turn.text, data=turn.data[0] if turn.data else None, files=turn.files).result()
+    return result.data or [len(file.content) for file in result.files]
 
 sums = Agent("sums", project="main")
 
@@ -41,7 +48,7 @@ def negate(n: int) -> str:
 def hub(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     (folder / "agents.py").write_text((PEERS / "agent.py").read_text() + AGENTS)
-    with RunningHub(folder, folder / "agents.py") as hub:
+    with RunningHub(folder, folder / "agents.py", max_output_bytes=8 << 20) as hub:
         yield hub
 
 
@@ -70,13 +77,33 @@ def test_files_go_inline_while_they_fit_and_then_by_reference(hub, tmp_path):
 
 
 def test_a_large_result_is_fetched_when_it_is_read_or_saved(hub, tmp_path):
-    size = 70 << 20
+    size = LARGE
     [file] = RemoteAgent(f"{hub.url}/a2a/zeros").send(data={"size": size}).files
     assert file.url and file.content == bytes(size)
     passed_on = RemoteAgent(f"{hub.url}/a2a/digest").send(files=[file])
     assert passed_on.data == [[hashlib.sha256(bytes(size)).hexdigest()]]
     hub.cli("call", "zeros", json.dumps({"size": size}), "--save", tmp_path)
     assert (tmp_path / "zeros.bin").stat().st_size == size
+
+
+def test_the_hub_carries_large_files_to_and_from_an_outbound(hub, fake):
+    for name, url in {
+        "far-digest": f"{hub.url}/a2a/digest",
+        "far-zeros": f"{hub.url}/a2a/zeros",
+        "plain": fake.url,
+    }.items():
+        hub.act("outbound.create", name=name, agentCardUrl=url)
+    fake.on("SendStreamingMessage", result({"task": task(text="ok")}))
+    relay, content = RemoteAgent(f"{hub.url}/a2a/relay"), bytes(7 << 20)
+    assert relay.send("far-digest", files=[File("a", content)]).data == [
+        [[hashlib.sha256(content).hexdigest()]]
+    ]
+    assert relay.send("far-zeros", data={"size": LARGE}).data == [[LARGE]]
+    relay.send("plain", files=[File("a", content)])
+    assert (
+        base64.b64decode(fake.seen["SendStreamingMessage"][0].params["message"]["parts"][-1]["raw"])
+        == content
+    )
 
 
 def test_a_link_is_not_fetched_from_an_agent_that_is_no_hub(fake, remote):

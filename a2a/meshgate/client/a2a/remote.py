@@ -6,6 +6,8 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
+from msgspec.structs import replace
+
 from meshgate.client.a2a import cards, large_files
 from meshgate.client.a2a.batch import CallBatch
 from meshgate.client.a2a.credentials import RemoteCredentials
@@ -119,7 +121,7 @@ class RemoteAgent:
         def events() -> TaskEvents:
             yield from self._send(message, files, self._deadline(timeout))
 
-        return Stream(events(), bool(message.task_id), self._file_of)
+        return Stream(events(), bool(message.task_id), self.file_of)
 
     def map(
         self,
@@ -155,20 +157,21 @@ class RemoteAgent:
         *,
         timeout: float | None = None,
         on_task: OnTask | None = None,
+        files: Iterable[File] = (),
         traceparent: str = "",
     ) -> TaskEvents:
         """The protocol's own events, until the task settles. Leaving before that cancels it.
 
-        `on_task` is told the task's id and context as soon as they are known. `traceparent` is by default
+        `on_task` is told the task's id and context as soon as they are known. `files` are added to the
+        message, by reference if need be. `traceparent` is by default
         that of the current turn or OpenTelemetry span.
         """
-        deadline = self._deadline(timeout)
-        yield from self._connect(deadline).send(message, deadline, on_task, traceparent=traceparent)
+        yield from self._send(message, [*files], self._deadline(timeout), on_task, traceparent=traceparent)
 
     def subscribe(self, task_id: str, *, timeout: float | None = None) -> Stream:
         """The task's text so far, then the rest as it comes. Closing it leaves the task running."""
         deadline = self._deadline(timeout)
-        return Stream(self._connect(deadline).watch(_checked_id(task_id), deadline), False, self._file_of)
+        return Stream(self._connect(deadline).watch(_checked_id(task_id), deadline), False, self.file_of)
 
     def get(self, task_id: str, *, timeout: float | None = None) -> Result:
         """The task as it is now, in whatever state."""
@@ -199,13 +202,13 @@ class RemoteAgent:
             request.page_token = page.next_page_token
             if not (page.tasks and page.next_page_token):
                 break
-        return [Result.of(output.tidied(task), self._file_of) for task in tasks[:limit]]
+        return [Result.of(output.tidied(task), self.file_of) for task in tasks[:limit]]
 
     def _about(self, operation: str, task_id: str, timeout: float | None) -> Result:
         deadline = self._deadline(timeout)
         request = a2a.TaskRequest(_checked_id(task_id))
         task = self._connect(deadline).binding().call(operation, request, a2a.Task, deadline)
-        return Result.of(output.tidied(task), self._file_of)
+        return Result.of(output.tidied(task), self.file_of)
 
     def _send(
         self,
@@ -214,18 +217,21 @@ class RemoteAgent:
         deadline: Deadline,
         on_task: OnTask | None = None,
         wait: bool = True,
+        traceparent: str = "",
     ) -> TaskEvents:
         known = self._connect(deadline)
         if files:
             room = large_files.MAX_INLINE_BYTES - len(json.encode(message))
-            message.parts += large_files.parts_of(files, room, known.files, deadline)
-        return known.send(message, deadline, on_task, wait=wait)
+            attached = large_files.parts_of(files, room, known.files, deadline)
+            message = replace(message, parts=message.parts + attached)
+        return known.send(message, deadline, on_task, wait=wait, traceparent=traceparent)
 
     def _result(self, events: TaskEvents) -> Result:
         with contextlib.closing(events):
-            return ResultBuilder(events, self._file_of).result()
+            return ResultBuilder(events, self.file_of).result()
 
-    def _file_of(self, part: a2a.Part) -> File:
+    def file_of(self, part: a2a.Part) -> File:
+        """The file in a part of its answer. One that its hub holds is fetched when it is read."""
         return self._known.files.file_of(part) if self._known and self._known.files else File.from_part(part)
 
     def _deadline(self, timeout: float | None = None) -> Deadline:

@@ -11,16 +11,19 @@ from msgspec.structs import replace
 
 from meshgate.client.a2a.result import Result
 from meshgate.client.a2a.stream import ResultBuilder
+from meshgate.client.files import File
+from meshgate.client.http.request import NO_LIMIT
 from meshgate.client.http.urls import origin_of, shown
 from meshgate.errors import NotFound, RemoteError, RemoteTimeout, SetupError, TaskFailed, Unavailable
-from meshgate.gateway.catalog import outbound_secrets, outbounds
+from meshgate.gateway.catalog import outbound_secrets, outbounds, remote_files
 from meshgate.gateway.stats import Stats
 from meshgate.settings import Settings
 from meshgate.storage.cluster.hubs import Cluster
-from meshgate.storage.rows import Outbound, RemoteContext
+from meshgate.storage.rows import Outbound, RemoteContext, Task
 from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, conversion, states
+from meshgate.wire.files import FILES_EXTENSION
 from meshgate.wire.text import did_you_mean, new_id, now_us, quoted
 from meshgate.wire.tools import ToolRequest, ToolResult
 
@@ -174,7 +177,7 @@ class Remotes:
         message = a2a.Message(new_id(), "ROLE_USER", parts, context, remote_task, metadata or None)
         try:
             with self._counted(outbound, task):
-                result = self._exchange(outbound, message, traceparent)
+                result = self._exchange(outbound, message, self._store.live.get(Task, task), traceparent)
         except RemoteError as error:
             if error.cause in _BROKEN:
                 self._record(outbound, error)
@@ -192,12 +195,21 @@ class Remotes:
         with self._cancels, suppress(RemoteError), self._counted(outbound, task):
             self._remote(outbound).cancel(remote_task, timeout=CANCEL_SECONDS)
 
-    def _exchange(self, outbound: Outbound, message: a2a.Message, traceparent: str) -> Result:
-        events = self._remote(outbound).events(
-            message, timeout=self.timeout(outbound), traceparent=traceparent
-        )
+    def _exchange(
+        self, outbound: Outbound, message: a2a.Message, task: Task | None, traceparent: str
+    ) -> Result:
+        """Large files cross with a task that is the outbound's own. A tool call has only inline ones."""
+        remote, files = self._remote(outbound), list[File]()
+        own = task if task and task.executor == "remote" else None
+        if own and any(part.url for part in message.parts):
+            by_reference = any(one.uri == FILES_EXTENSION for one in remote.card.capabilities.extensions)
+            limit = NO_LIMIT if by_reference else self._settings.max_body_bytes
+            parts, files = remote_files.outgoing(self._store, own, message.parts, limit)
+            message = replace(message, parts=parts)
+        events = remote.events(message, timeout=self.timeout(outbound), files=files, traceparent=traceparent)
         with closing(events):
-            return ResultBuilder(events).result()
+            result = ResultBuilder(events, remote.file_of).result()
+        return remote_files.stored_here(self._store, self._settings, own, result) if own else result
 
     def _record(self, called: Outbound, error: RemoteError | None) -> None:
         """The outbound's state follows its last call. Only a change is written."""

@@ -234,7 +234,8 @@ class Operations:
         follower.know(task.seq)  # so what is stored already is folded while the agent runs
         while True:
             for event in follower.take():
-                event_log.fold((event,), folded)
+                if event.kind != "status":  # which the one that settles the task replaces
+                    event_log.fold((event,), folded)
                 if event.kind == "settled" and event.seq > task.heard:
                     return folded
 

@@ -74,11 +74,12 @@ class MixedLoad:
 
 
 def worker_of(hub: RunningHub) -> psutil.Process | None:
-    """Found by the session that the hub was started in, since a crash orphans its supervisor."""
+    """Found by the session that its supervisor shares with the hub, since a crash orphans its supervisor."""
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             if (
-                os.getsid(process.pid) == hub.process.pid
+                os.getsid(process.ppid()) == hub.process.pid
+                and '"apart":true' not in " ".join(process.cmdline())
                 and "meshgate.agents.supervision.supervised" in process.cmdline()
             ):
                 return process

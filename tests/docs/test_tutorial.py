@@ -25,13 +25,17 @@ class Reader:
     def serve(self, line):
         if self.hub:
             assert self.hub.stop(signal.SIGINT) == 0
-        self.hub = self.stack.enter_context(RunningHub(self.folder, command=[*MESHGATE, *shlex.split(line)[1:]]))
+        self.hub = self.stack.enter_context(
+            RunningHub(self.folder, command=[*MESHGATE, *shlex.split(line)[1:]])
+        )
 
     def type(self, command, shown):
         """A person is slower than a reload or a task, so a command that shows something is repeated."""
         env = self.hub.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         if command.endswith("&"):
-            process = subprocess.Popen(command[:-1], shell=True, cwd=self.folder, env=env, start_new_session=True)
+            process = subprocess.Popen(
+                command[:-1], shell=True, cwd=self.folder, env=env, start_new_session=True
+            )
             self.stack.callback(process.wait)
             self.stack.callback(_end, process)
             return
@@ -39,7 +43,9 @@ class Reader:
         said = []
 
         def shows_it():
-            done = subprocess.run(command, shell=True, cwd=self.folder, env=env, capture_output=True, text=True)
+            done = subprocess.run(
+                command, shell=True, cwd=self.folder, env=env, capture_output=True, text=True
+            )
             said.append(done.stdout + done.stderr)
             assert shown or done.returncode == 0, said
             return not shown or any(expected.fullmatch(text.strip()) for text in (done.stdout, done.stderr))

@@ -37,6 +37,10 @@ def owned(call: Call, task: Task | None, task_id: str) -> Task:
     return task
 
 
+class OneOffRequest(a2a.SendMessageRequest):
+    """One whose message id the hub has just made, so that it cannot be a repeat."""
+
+
 class Intake:
     __slots__ = (
         "_call",
@@ -60,7 +64,7 @@ class Intake:
             self._details = replace(call.details or Details(), metadata=request.metadata)
         self.task_id = message.task_id or new_id()
         self._digest = ""
-        if self._preset.dedupe and call.owner != STRANGERS:
+        if self._preset.dedupe and call.owner != STRANGERS and type(request) is not OneOffRequest:
             self._digest = blake2b(
                 _canonical((call.inbound.id, call.owner, message)), digest_size=16
             ).hexdigest()

@@ -123,7 +123,7 @@ class Lifecycle:
             input_size=size,
             **turn,
         )
-        if task.chain and (circle := chains.fault(tx.live, task)):
+        if task.chain and not task.tool and (circle := chains.fault(tx.live, task)):
             return self.fail(tx, task, "circle", circle)
         return task
 

@@ -6,7 +6,8 @@ The queue itself is the stored tasks. This follows their rows, so it is the same
 import heapq
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+
+import msgspec
 
 from meshgate.errors import RateLimited
 from meshgate.gateway.access.principal import STRANGERS
@@ -21,7 +22,7 @@ _REMEMBERED_CALLERS = 20_000
 _WAITING = ("held", "ready")
 
 
-class Lane(NamedTuple):
+class Lane(msgspec.Struct, frozen=True, order=True, gc=False, cache_hash=True):
     """Waiting tasks that are alike in all that decides when and where they may start."""
 
     caller: str
@@ -50,7 +51,7 @@ class _Oldest:
 Line = dict[Lane, _Oldest]
 
 
-class Share(NamedTuple):
+class Share(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """Whose tasks, and where."""
 
     inbound: str

@@ -99,6 +99,7 @@ def _sweeps(store: Store, start: Place) -> Iterator[Sweep]:
     yield Sweep(4, "", "actions", rows.Audit, "id", {"at__lt": before}, _delete)
     yield Sweep(5, "", "contexts", rows.RemoteContext, "updated", {"updated__lt": before}, _remote_contexts)
     yield Sweep(6, "", "counts", rows.TaskCount, "updated", {"updated__lt": before}, _turn_counts)
+    yield Sweep(7, "", "traffic", rows.AuditBatch, "last", {"last__lt": before}, _delete)
 
 
 def _message_sweeps(store: Store, before: int) -> Iterator[Sweep]:

@@ -91,11 +91,19 @@ def test_what_an_unfinished_task_needs_stays_and_is_not_counted(reopen):
         tx.put(rows.Mail("p", "bob", 11, 0, 0))
         tx.put(rows.RemoteContext("outbound", "conversation", "context", 1))
         tx.put(rows.TaskCount("turns cause", 1, 1))
+        tx.put(rows.AuditBatch("batch", 1, 1, "", b""))
 
     store = reopen()
     store.write(family)
     assert prune.dry_run(store, 10**6).left == {"tasks": COUNT, "messages": COUNT - 3, "actions": 0}
-    assert pruned(store) == {"tasks": COUNT, "messages": COUNT - 3, "keys": COUNT, "contexts": 1, "counts": 1}
+    assert pruned(store) == {
+        "tasks": COUNT,
+        "messages": COUNT - 3,
+        "keys": COUNT,
+        "contexts": 1,
+        "counts": 1,
+        "traffic": 1,
+    }
     assert {one.id for one in store.read(lambda db: db.find(rows.Task))} == {
         "root",
         "child",

@@ -16,12 +16,12 @@ from meshgate import locks, settings
 from meshgate.cli import options
 from meshgate.cli.mesh.transcript import say, say_json
 from meshgate.cli.operate.control import PATH, Control, controlling
+from meshgate.cli.operate.durations import in_ms
 from meshgate.client.http.hub_api import HubApi
 from meshgate.errors import MeshgateError, SetupError
 from meshgate.home import Home, private
 
 LONG_SECONDS = 600.0
-_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 7 * 86_400_000}
 
 Source = tuple[int, Iterable[bytes]]  # about how many lines, and the bytes
 
@@ -147,16 +147,9 @@ def _lines_of(file: Path) -> Generator[bytes]:
             yield line
 
 
-def _age_ms(_context: click.Context, _option: click.Parameter, given: str | None) -> int:
-    found = re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", (given or "").strip())
-    if not found:
-        raise click.BadParameter("Give a whole number and a unit (s, m, h, d or w), such as 30d.")
-    return int(found[1]) * _UNIT_MS[found[2]]
-
-
 @click.command()
 @click.option(
-    "--older-than", "age", required=True, metavar="AGE", callback=_age_ms, help="Such as 90m, 12h, 30d or 4w."
+    "--older-than", "age", required=True, metavar="AGE", callback=in_ms, help="Such as 90m, 12h, 30d or 4w."
 )
 @click.option("--dry-run", is_flag=True, help="Only count.")
 @controlling

@@ -2,8 +2,9 @@
 
 Blocking calls to an echo agent at 32 connections, each with its own text. On meshgate each is a task that a
 separate worker runs, synced to SQLite before the answer, whichever way it comes in. `mcp-sdk` is the official
-Python MCP server under uvicorn with uvloop and httptools: an async tool, JSON answers, and nothing stored.
-Both speak MCP 2026-07-28.
+Python MCP server under uvicorn with uvloop and httptools, with its defaults and a plain function, as our
+agent is. `mcp-sdk-tuned` has an async function, JSON answers and no structured content. Neither stores
+anything. All speak MCP 2026-07-28.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ from tests.support.hubs import clean_env, free_port
 
 CONNECTIONS = 32
 WITHIN_A_FIFTH = Goal(0.8)
+_PEERS = {"mcp-sdk": [], "mcp-sdk-tuned": ["tuned"]}
 _BLANK = "?" * 32
 _MCP_VERSION = "2026-07-28"
 
@@ -57,14 +59,14 @@ def run(plan: Plan) -> Iterator[Result]:
             "MCP": _tool_call(f"{hub.url}/mcp"),
         }
         theirs = {}
-        for name in plan.chosen("mcp-sdk"):
+        for name in plan.chosen(*_PEERS):
             port = free_port()
-            command = [sys.executable, str(servers.PEERS / "mcp_server.py"), str(port)]
+            command = [sys.executable, str(servers.PEERS / "mcp_server.py"), str(port), *_PEERS[name]]
             stack.enter_context(servers.listening(command, port, env=clean_env()))
             theirs[name] = _tool_call(f"http://127.0.0.1:{port}/mcp")
         for target in (ours | theirs).values():
             _measure(target, plan.size(1, 0.2))
-        goals = {"SendMessage": WITHIN_A_FIFTH, "mcp-sdk": Goal(2)}
+        goals = {"SendMessage": WITHIN_A_FIFTH, "mcp-sdk": Goal(2), "mcp-sdk-tuned": Goal(aim=2)}
         for subject, others in (("Chat Completions", {}), ("MCP", theirs)):
             yield plan.compare(
                 f"{subject}, {CONNECTIONS} connections",

@@ -194,6 +194,7 @@ def test_a_pipelined_request_is_no_hang_up(hub):
             "messages[0].content[0].image_url",
         ),
         ({"n": 2}, "n"),
+        ({"messages": [user("a")] * 10_001}, "messages"),
         ({"metadata": {"skill": "none"}, "stream": True}, "message.metadata.skill"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import gevent
 
@@ -11,7 +12,7 @@ from meshgate.client.mesh.received import Received
 from meshgate.client.mesh.tools import mesh_tools
 from meshgate.client.tools import checked
 from meshgate.control.core import Core
-from meshgate.errors import BadRequest, NameInUse
+from meshgate.errors import BadRequest, NameInUse, Unavailable
 from meshgate.gateway.access.principal import Principal
 from meshgate.gateway.catalog import profiles
 from meshgate.mesh import history, mailboxes, projects
@@ -68,9 +69,10 @@ class HttpMember:
         return self._given(call, page, oldest, peek=wanted.peek)
 
     def with_mail(self, call: OpenCall, result: Json) -> Json:
-        if "content" in result and (oldest := self._oldest(mail_tool.MESSAGES_PER_RESULT)):
-            page = mail_tool.riding_page(oldest, self._waiting(), result)
-            result["content"] += self._given(call, page, oldest, peek=False)["content"]
+        with suppress(Unavailable):  # the mail can wait, but the tool has run
+            if "content" in result and (oldest := self._oldest(mail_tool.MESSAGES_PER_RESULT)):
+                page = mail_tool.riding_page(oldest, self._waiting(), result)
+                result["content"] += self._given(call, page, oldest, peek=False)["content"]
         return result
 
     def peers(self) -> list[str]:

@@ -13,6 +13,7 @@ from meshgate.wire import a2a
 from meshgate.wire.protojson import explain
 from meshgate.wire.text import new_id
 
+MAX_PIECES = 10_000  # messages and their parts, together
 _INSTRUCTING = ("system", "developer")
 _ROLES: dict[str, a2a.Role] = {"user": "ROLE_USER", "assistant": "ROLE_AGENT"}
 
@@ -64,11 +65,18 @@ class ChatRequest(msgspec.Struct):
     @classmethod
     def parse(cls, value: Any) -> "ChatRequest":
         try:
-            return msgspec.convert(value, cls)
+            request = msgspec.convert(value, cls)
         except msgspec.ValidationError as error:
             what, field = explain(error)
             what = "an agent gives one answer, so leave it out" if field == "n" else what
             raise BadRequest(f"{field or 'The body'}: {what}.", field=field) from None
+        if (
+            sum(1 + len(one.content) if isinstance(one.content, list) else 1 for one in request.messages)
+            > MAX_PIECES
+        ):
+            why = f"messages: has more than {MAX_PIECES:,} messages and parts. Leave out the oldest."
+            raise BadRequest(why, field="messages")
+        return request
 
     def turn(self) -> tuple[a2a.Message, list[a2a.Message]]:
         """The last message, and the user's and the assistant's before it."""
@@ -112,8 +120,10 @@ def _part(content: _Content, field: str, number: int, contents: bool) -> a2a.Par
             return a2a.Part(text)
         case str(source) | _Image(source):
             stem = "image"
+            if not source[:8].lower().startswith(("data:", "http://", "https://")):
+                raise BadRequest(f"{field}: give a data:, http or https URL.", field=field)
             if source[:5].lower() != "data:":
-                media_type = mimetypes.guess_type(source[:2000].partition("?")[0])[0] or "image/*"
+                media_type = _media_type_of(source.partition("?")[0]) or "image/*"
                 return a2a.Part(url=source, filename=_name(stem, number, media_type), media_type=media_type)
         case _Audio(data, kind):
             stem, source = "audio", f"data:audio/{'mpeg' if kind == 'mp3' else kind};base64,{data}"
@@ -127,7 +137,7 @@ def _part(content: _Content, field: str, number: int, contents: bool) -> a2a.Par
     label, _, payload = (
         source[5:].partition(",") if source[:5].lower() == "data:" else (";base64", "", source)
     )
-    media_type = label.partition(";")[0] or mimetypes.guess_type(name)[0] or "application/octet-stream"
+    media_type = label.partition(";")[0] or _media_type_of(name) or "application/octet-stream"
     raw = _decoded(payload, label.lower().endswith(";base64"), field) if contents else b""
     return a2a.Part(raw=raw, filename=name or _name(stem, number, media_type), media_type=media_type)
 
@@ -142,6 +152,11 @@ def _decoded(payload: str, is_base64: bool, field: str) -> bytes:
     except (binascii.Error, ValueError):
         pass
     raise BadRequest(f"{field}: is not valid Base64. Write data:<media type>;base64,<content>.", field=field)
+
+
+def _media_type_of(name: str) -> str | None:
+    """By its ending alone: `guess_type` reads a whole name as a URL, and fails on a wrong one."""
+    return mimetypes.guess_type(f"file.{name[-20:].rpartition('.')[2]}")[0]
 
 
 def _name(stem: str, number: int, media_type: str) -> str:

@@ -158,10 +158,8 @@ def _batches(db: Connection, wanted: Wanted) -> Iterator[AuditBatch]:
     where: dict[str, Any] = {"last__ge": wanted.since, "first__lt": wanted.before}
     if name := wanted.caller or wanted.server_id:
         where["names__has"] = f"\n{name}\n"
-    seen: set[str] = set()  # on the page before, with which the next may share a moment
-    while page := [
-        one for one in db.find(AuditBatch, order="-last", limit=_PAGE, **where) if one.id not in seen
-    ]:
-        yield from page
-        where["last__le"] = page[-1].last
-        seen = {one.id for one in page} | (seen if page[0].last == page[-1].last else set())
+    while page := db.find(AuditBatch, order="-last", limit=_PAGE, **where):
+        oldest = page[-1].last  # batches beyond this page may end at that moment too
+        yield from (one for one in page if one.last > oldest)
+        yield from db.find(AuditBatch, last=oldest, **where)
+        where["last__lt"] = oldest

@@ -12,8 +12,9 @@ from meshgate.control.setup import changes, reading
 from meshgate.control.setup.entries import KINDS, Setup, SetupEntry, current
 from meshgate.errors import BadRequest, Refused, RemoteError
 from meshgate.gateway.catalog import credentials, inbounds, outbound_secrets
-from meshgate.storage.rows import Inbound, Outbound
+from meshgate.storage.rows import Audit, Inbound, Outbound
 from meshgate.storage.transaction import Tx
+from meshgate.wire.text import new_id
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Apply(Action):
         text = self.text.removeprefix("\ufeff")
         try:
             setup = _in_thread(reading.read, text)
-            answer = context.write(lambda tx: self._write(tx, setup))
+            answer = context.write(lambda tx: self._write(tx, setup, context.source))
         except _Undone as undone:
             return undone.answer
         except reading.WrongEntry as wrong:
@@ -62,7 +63,7 @@ class Apply(Action):
                 core.running.spawn(core.gateway.remotes.refresh, outbound.id)
         return answer
 
-    def _write(self, tx: Tx, setup: Setup) -> Answer:
+    def _write(self, tx: Tx, setup: Setup, source: str) -> Answer:
         before = _by_key(current(tx.live))
         secrets = _apply(tx, setup, before)
         after, written = _by_key(current(tx.live)), _by_key(setup)
@@ -83,6 +84,8 @@ class Apply(Action):
         }
         if self.dry_run or not made:
             raise _Undone(answer)
+        for one in made:
+            _audit(tx, one, source)
         return answer
 
 
@@ -108,6 +111,15 @@ def _apply(tx: Tx, setup: Setup, before: dict[tuple[str, str], SetupEntry]) -> d
     for number in defaults:
         inbounds.make_default(tx, setup["inbounds"][number].id)
     return secrets
+
+
+def _audit(tx: Tx, change: Answer, source: str) -> None:
+    """Each change is recorded as it would be if an action of its own had made it."""
+    kind, keys = f"{change['kind']}.{'create' if change['created'] else 'update'}", ", ".join(change["keys"])
+    if change["kind"] in ("inbound", "outbound"):
+        tx.put(Audit(new_id(), tx.now(), kind, change["id"], "", source, keys))
+    else:
+        tx.put(Audit(new_id(), tx.now(), kind, "", "", source, f"{change['id']}: {keys}"))
 
 
 def _missing_secrets(tx: Tx, setup: Setup) -> Iterator[str]:

@@ -25,6 +25,8 @@ class WrongEntry(BadRequest):
 
 
 def read(text: str) -> Setup:
+    if not text.strip():
+        raise BadRequest("The file is empty, as a failed `meshgate export` leaves it.")
     try:
         tables = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -18,6 +18,7 @@ from meshgate.wire import jose
 from meshgate.wire.text import printable, quoted
 
 REFRESH_SECONDS = 600.0  # how long a key that the issuer has withdrawn may still be accepted
+RETRY_SECONDS = 60.0
 PAUSE_SECONDS = 10.0  # between fetches that bring nothing new
 FETCH_SECONDS = 5.0
 MAX_DOCUMENT_BYTES = 1 << 20
@@ -57,17 +58,15 @@ class Issuer:
         self._keys: list[jose.PublicKey] = []
         self._published: Any = None  # the JWK Set that they came from
         self._checked: OrderedDict[str, SignedIn] = OrderedDict()  # by the token's digest
-        self._fetching: gevent.Greenlet[Any, None] | None = None
-        self._refresh_at = self._paused_until = 0.0
-        self._fetch_soon()
+        self._fetching: gevent.Greenlet[Any, bool] | None = None
+        self._paused_until = 0.0
+        gevent.spawn(self._keep_fresh)
 
     def user(self, token: str, digest: str) -> SignedIn | str:
         """The token's holder; or why it is refused, in words that are safe to show to its sender.
 
         Raises `Unavailable` if the issuer has never given us its keys.
         """
-        if time.monotonic() >= self._refresh_at:
-            self._fetch_soon()
         user = self._checked.get(digest)
         if user is None:
             if isinstance(found := self._check(token), str):
@@ -115,13 +114,19 @@ class Issuer:
             raise Unavailable("The hub cannot check JWTs until it has their issuer's keys. Its log says why.")
         return fitting()
 
-    def _fetch_soon(self) -> "gevent.Greenlet[Any, None]":
+    def _keep_fresh(self) -> None:
+        while True:
+            fetch = self._fetch_soon()
+            fetch.join()
+            gevent.sleep(REFRESH_SECONDS if fetch.value else RETRY_SECONDS)
+
+    def _fetch_soon(self) -> "gevent.Greenlet[Any, bool]":
         if not self._fetching:
-            self._refresh_at = time.monotonic() + REFRESH_SECONDS
             self._fetching = gevent.spawn(self._fetch)
         return self._fetching
 
-    def _fetch(self) -> None:
+    def _fetch(self) -> bool:
+        """Says whether it worked. If not, the last good keys stay."""
         try:
             with gevent.Timeout(FETCH_SECONDS, TimeoutError(f"no answer in {FETCH_SECONDS:g} s")):
                 about = _document(configuration_url(self._url))
@@ -132,12 +137,12 @@ class Issuer:
             if not (keys := jose.key_set(published)):
                 raise ValueError("it publishes no key for signatures")
         except (OSError, ValueError) as error:
-            self._refresh_at = time.monotonic() + 3 * PAUSE_SECONDS
             log.warning("Cannot get the keys of the oidc_issuer %s: %s", self._url, printable(str(error)))
-            return
+            return False
         if published != self._published:
             self._keys, self._published = keys, published
             self._checked.clear()  # a key may have been withdrawn
+        return True
 
 
 def _document(url: str) -> dict[str, Any]:

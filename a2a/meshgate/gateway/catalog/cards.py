@@ -44,10 +44,6 @@ def _modes(typed: list[str], own: list[str], default: list[str]) -> list[str]:
     return [*typed, *(own or default)] if typed else own
 
 
-def card(live: Memory, inbound: Inbound, base_url: str) -> dict[str, Any]:
-    return card_for(live, Settings(), inbound, Origin("", "", "", False, False, base_url))
-
-
 def card_for(live: Memory, settings: Settings, inbound: Inbound, origin: Origin) -> dict[str, Any]:
     """The card as a caller from `origin` gets it."""
     preset = inbounds.preset_of(live, inbound)
@@ -70,7 +66,7 @@ def card_for(live: Memory, settings: Settings, inbound: Inbound, origin: Origin)
     )
     whole |= security.declared(live, settings, inbound, origin, for_03)
     if for_03:
-        whole |= v03.card_fields(origin.base_url + inbound.path, False)
+        whole |= v03.card_fields(origin.base_url + inbound.path)
         whole["supportsAuthenticatedExtendedCard"] = True
     return whole | security.signatures(whole, settings, origin)
 

@@ -27,10 +27,14 @@ def who(turn):
 def shop(turn):
     return report(turn)
 
+@agent(durable=True)
+def refund(turn):
+    return turn.question("Refund?", to=turn.text.split()).by.id
+
 orders = Agent("orders", description="Typed skills.")
 
 @orders.skill
-def refund(order_id: int, amount: Decimal, note: str | None = None, share: float = 0.25) -> str:
+def repay(order_id: int, amount: Decimal, note: str | None = None, share: float = 0.25) -> str:
     return "done"
 '''
 

@@ -6,7 +6,7 @@ The public names load on first use, so importing this package costs nothing and 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from meshgate.agents.command import command_agent as command_agent

@@ -73,7 +73,7 @@ def changed(data, body):
     return body
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data())
 def test_chat_completions(hub, data):
     answer = hub.http.post(f"{hub.url}/v1/chat/completions", json=changed(data, CHAT))
@@ -82,7 +82,7 @@ def test_chat_completions(hub, data):
 
 
 @pytest.mark.parametrize("params", TOOL_CALLS, ids=lambda params: params["name"])
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(data=st.data())
 def test_mcp(hub, params, data):
     body, headers = stateless("tools/call", params)

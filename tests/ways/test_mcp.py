@@ -83,6 +83,7 @@ async def test_a_client_lists_calls_follows_answers_and_cancels(hub, remotes, co
         assert client.protocol_version == {"auto": "2026-07-28", "legacy": "2025-11-25"}[mode]
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert tools["orders__refund"].input_schema["required"] == ["order_id", "amount"]
+        assert tools["orders__size"].input_schema["required"] == ["invoice"]
         assert tools["orders__refund"].description == "Pays an order back.\n\nOrders and refunds."
         assert tools["a2a__orders__refund"].input_schema == tools["orders__refund"].input_schema
         assert ("release__chat" in tools) == (connect is over_http)

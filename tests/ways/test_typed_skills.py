@@ -54,7 +54,7 @@ def test_remote_agent_names_a_skill_and_answers_its_question(hub, version):
         assert remote.send(data={"order_ids": []}, skill="receipts").data == [[]]
         with pytest.raises(TaskFailed, match="amount: is required"):
             remote.send(data={"order_id": 7}, skill="refund")
-        with pytest.raises(TaskFailed, match=r"several skills(.|\n)*size\(invoice\?: file\)"):
+        with pytest.raises(TaskFailed, match=r"several skills(.|\n)*size\(invoice: file\)"):
             remote.send(data=REFUND)
 
 

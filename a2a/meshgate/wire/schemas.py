@@ -10,6 +10,7 @@ import msgspec
 from meshgate.wire.a2a import AgentCard, Extension
 from meshgate.wire.json import encode
 from meshgate.wire.presets import Preset, Shape, Skill
+from meshgate.wire.tools import requiring_files
 
 SCHEMAS_EXTENSION = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
 HINTS_EXTENSION = "https://a2a-protocol.org/extensions/skill-invocation-hints/v1"
@@ -103,7 +104,7 @@ def summary(skill: Skill) -> str:
 
 def outline(schema: dict[str, Any]) -> str:
     """The fields of an object's schema, in short. A question mark follows the name of an optional one."""
-    return _fields(schema, schema.get("$defs"), _OUTLINE_DEPTH)[:1000]
+    return _fields(requiring_files(schema), schema.get("$defs"), _OUTLINE_DEPTH)[:1000]
 
 
 def _fields(schema: dict[str, Any], named: Any, depth: int) -> str:

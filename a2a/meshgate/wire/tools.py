@@ -23,6 +23,7 @@ INLINE_FILE = {
     "required": ["name"],
     "additionalProperties": False,
 }
+REQUIRED_FILE = "x-required"  # marks a file that is needed, but not `required`, since it may come as a part
 _TASK_ID = {"type": "string", "description": "Only to answer a question: the id of the task that asked."}
 _ANSWER = {"type": "string", "description": "Only with the id of a task: the answer to its question."}
 _PROMPT_PARAMETERS = {
@@ -48,7 +49,9 @@ class ToolSpec(Shape):
         """`typed` is the media type and the schema of the skill's arguments, if it has them."""
         if not typed:
             return cls(name, description, _PROMPT_PARAMETERS)
-        return cls(name, description, typed[1], typed[0]).adding(taskId=_TASK_ID, taskAnswer=_ANSWER)
+        return cls(name, description, requiring_files(typed[1]), typed[0]).adding(
+            taskId=_TASK_ID, taskAnswer=_ANSWER
+        )
 
     def adding(self, **schemas: dict[str, Any]) -> "ToolSpec":
         """With further optional parameters. One whose name the skill uses itself is named `a2a_<name>`."""
@@ -98,6 +101,20 @@ class InlineFile(Shape, forbid_unknown_fields=True):
     @property
     def content(self) -> bytes:
         return (self.text or "").encode() if self.base64 is None else self.base64
+
+
+def requiring_files(schema: dict[str, Any]) -> dict[str, Any]:
+    """A skill's input schema for a caller who can send no file parts."""
+    properties = schema.get("properties", {})
+    files = {
+        name: {key: value for key, value in one.items() if key != REQUIRED_FILE}
+        for name, one in properties.items()
+        if isinstance(one, dict) and REQUIRED_FILE in one
+    }
+    if not files:
+        return schema
+    required = [name for name in properties if name in files or name in schema.get("required", ())]
+    return schema | {"properties": properties | files, "required": required}
 
 
 def tool_names(wishes: Sequence[tuple[str, str]]) -> list[str]:

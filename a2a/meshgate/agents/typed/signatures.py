@@ -13,7 +13,7 @@ from meshgate.agents.typed.codecs import Codec, Mismatch, Schema, codec_for, to_
 from meshgate.client.files import File
 from meshgate.errors import SetupError
 from meshgate.wire.json import encode
-from meshgate.wire.tools import INLINE_FILE
+from meshgate.wire.tools import INLINE_FILE, REQUIRED_FILE
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _SENT_AS_THEY_ARE = (str, File, Artifact, Reply, Any, object, NoReturn, Never)
@@ -84,11 +84,9 @@ class TypedSignature:
         if choices in ([File], [list[File]]):
             many = choices != [File]
             self.files[name] = FileParameter(many, required)
-            about = "A file, or else a file part of the message."
-            schema = {"type": "array", "items": INLINE_FILE} if many else INLINE_FILE
-            self._properties[name] = schema | {
-                "description": about.replace("A file", "Files") if many else about
-            }
+            schema: Schema = {"type": "array", "items": INLINE_FILE} if many else INLINE_FILE
+            about = {"description": "Over A2A, it may instead be sent as the message's file parts."}
+            self._properties[name] = schema | about | ({REQUIRED_FILE: True} if required and not many else {})
             return
         self.values[name] = JsonParameter(codec_for(kind), required)
         self._describe(parameter, self.values[name].codec)

@@ -7,6 +7,7 @@ from meshgate.control.core import Core
 from meshgate.errors import Refused
 from meshgate.gateway.access.admission import Call
 from meshgate.gateway.tasks import event_log
+from meshgate.gateway.tasks.intake import OneOffRequest
 from meshgate.wire import a2a
 from meshgate.wire.fold import Fold
 
@@ -27,13 +28,12 @@ class HeldTask:
 
     def run(self, message: a2a.Message) -> a2a.Task:
         """Waits until the task ends or asks."""
-        request = a2a.SendMessageRequest(message, _NO_HISTORY)
-        return self._operations.run_turn(self._call, request, self.accepted)
+        return self._operations.run_turn(self._call, _request(message), self.accepted)
 
     def stream(self, message: a2a.Message) -> Generator[list[a2a.StreamResponse], None, None]:
         """Gives the events as they come, each already in `fold`. An empty list is a quiet moment."""
         self.fold = Fold()
-        stream = self._operations.stream(self._call, a2a.SendMessageRequest(message, _NO_HISTORY))
+        stream = self._operations.stream(self._call, _request(message))
         with closing(stream):
             for items in stream:
                 events = [event_log.decode(body) for _, body, _ in items]
@@ -54,3 +54,8 @@ class HeldTask:
         if self.id:
             with suppress(Refused):
                 self._operations.cancel(self._call, a2a.TaskRequest(self.id))
+
+
+def _request(message: a2a.Message) -> a2a.SendMessageRequest:
+    """Only an answer can come twice under one message id."""
+    return (a2a.SendMessageRequest if message.task_id else OneOffRequest)(message, _NO_HISTORY)

@@ -37,6 +37,12 @@ def test_a_question_says_how_to_answer_it(hub):
     assert hub.cli(*command.split()).stdout == "blue\n"
 
 
+def test_data_needs_no_text(hub, fake):
+    fake.on(SEND, stream(WORKING, chunk("ok"), DONE))
+    assert hub.cli("call", fake.url, "--data", "0").stdout == "ok\n"
+    assert fake.seen[SEND][0].params["message"]["parts"] == [{"data": 0}]
+
+
 def test_files_and_data(hub, tmp_path):
     (tmp_path / "a.txt").write_text("mine")
     done = hub.cli(

@@ -98,20 +98,21 @@ def call(
     """Send TEXT to any A2A agent and stream the answer.
 
     Give the URL of an agent or its card, or the id or name of an inbound of your hub. A TEXT of - is read
-    from standard input. Ctrl-C cancels the task.
+    from standard input. With --data or --file it may be left out. Ctrl-C cancels the task.
     """
-    if (text is None) == (each is None):
+    if each and text is not None:
         raise click.UsageError("Give either TEXT or --each FILE.")
+    if not each and text is None and given["data"] is None and not given["files"]:
+        raise click.UsageError("Give TEXT, --data, --file or --each.")
     if each and given["task_id"]:
         raise click.UsageError("--task answers one task, so it cannot go with --each.")
     remote = _find(
         agent, token, partial(RemoteAgent, timeout=timeout, headers=headers), HubApi(hub_url, home=home)
     )
     content = MessageContent(**given)  # type: ignore[typeddict-item]
-    if text is None:
-        assert each
+    if each:
         return _call_each(remote, _lines(each), concurrency, content, save)
-    raw = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
+    raw = sys.stdin.buffer.read() if text == "-" else (text or "").encode(errors="surrogateescape")
     text = raw.decode(errors="replace")
     result = _print_json(remote, text, content) if as_json else _print_text(remote, text, content)
     _deliver_files(result, save)

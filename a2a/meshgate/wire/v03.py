@@ -71,7 +71,7 @@ def result_out(operation: str, result: a2a.Proto | Object, final: bool = False) 
     return None if operation == "DeleteTaskPushNotificationConfig" else result
 
 
-def card_fields(url: str, secured: bool = False) -> Object:
+def card_fields(url: str) -> Object:
     """What a 1.0 card needs besides, at its top level, to serve 0.3 clients too."""
     return {"protocolVersion": "0.3.0", "url": url, "preferredTransport": "JSONRPC"}
 

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from meshgate.errors import RecipientNotPresent, UnknownReply
-from meshgate.mesh import mailboxes, projects
+from meshgate.mesh import mailboxes, projects, tied_names
 from meshgate.mesh.draft import Draft
 from meshgate.storage.rows import MARKS, Delivery, Member, Message, MessageId, Presence
 from meshgate.storage.transaction import Tx
@@ -25,6 +25,8 @@ class MessageRun:
     def __init__(self, tx: Tx, sender: Presence, opening: Draft) -> None:
         self.sender, self.opening = sender, opening
         self._tx, self._project = tx, projects.need(tx.live, sender.project)
+        if sender.kind:  # an agent may send without having joined
+            tied_names.check(tx.live, sender.name, sender.credential)
         self._target, self.present, self.mail = _recipients(tx, sender, opening)
         self.recipients = [self._target.name] if self._target.name else [one.name for one in self.present]
         self.answered_here = bool(self._target.name and self.present and self.present[0].kind)

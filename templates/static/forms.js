@@ -125,16 +125,14 @@ export async function press(button) {
   await refresh();
 }
 
-// A prune answers in rounds, each with its counts and the place to resume from.
+// A prune answers in rounds, each with the counts so far and the place to resume from.
 async function postUntilDone(button, fields) {
-  const totals = {};
-  for (let resume; ; ) {
-    const answer = await post(button, { ...fields, resume });
-    if (!answer.counts) return answer;
-    for (const noun in answer.counts) totals[noun] = (totals[noun] ?? 0) + answer.counts[noun];
-    if (!(resume = answer.resume)) return { ...answer, message: say("pruned", totals) };
-    toast(say("pruning", totals));
+  let answer = await post(button, fields);
+  while (answer.resume) {
+    toast(answer.message);
+    answer = await post(button, { ...fields, resume: answer.resume, earlier: answer.counts });
   }
+  return answer;
 }
 
 function proceed(element, answer) {

@@ -32,7 +32,7 @@ export function ask(url, options = {}) {
 
 // One of the sentences that the frame has for this script, in the page's language.
 export function say(name, values = {}) {
-  return JSON.parse($("words").textContent)[name].replace(/\{(\w+)\}/g, (_, key) => values[key].toLocaleString("en"));
+  return JSON.parse($("words").textContent)[name].replace(/\{(\w+)\}/g, (_, key) => values[key]);
 }
 
 export function toast(text, bad = false) {

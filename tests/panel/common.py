@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from meshgate import __version__
 from tests.support.git import git
+from tests.support.hubs import until
 
 MARKUP = '<img src=x onerror="document.title=1">\'"</textarea>'
 
@@ -25,6 +26,54 @@ def helper(turn):
     while turn.text.startswith("/") and not os.path.exists(turn.text) and not turn.cancelled.wait(0.01):
         pass
     yield turn.text
+'''
+
+MORE_AGENTS = '''
+import logging
+from dataclasses import dataclass
+from typing import Literal
+from meshgate import Agent, File, Rejected
+
+@dataclass
+class Line:
+    sku: str
+    count: int
+
+orders = Agent("orders", description="Orders and refunds.")
+
+@orders.skill
+def refund(order_id: int, why: str, how: Literal["card", "cash"], lines: list[Line], rush: bool = False) -> str:
+    """Pays an order back."""
+    return f"{order_id} {why} {how} {lines[0].sku} {rush}"
+
+@agent(durable=True)
+def approve(turn):
+    logging.getLogger("shop").warning("checking %s", turn.text)
+    turn.step(price, 3)
+    turn.start("check", turn.text).result()
+    answer = turn.question(f"Pay {turn.text}?", to=["group:finance"])
+    return f"{answer.by.name} said {answer.text}"
+
+def price(count):
+    return count * 7
+
+@agent
+def check(turn):
+    logging.getLogger("shop").warning("looks fine")
+    return "ok"
+
+@agent
+def wordy(turn):
+    if turn.text == "no":
+        raise Rejected("Not that.")
+    if turn.text == "files":
+        return [File(f"{number}.txt", content=b"x") for number in range(25)]
+    turn.progress("p" * 600 + " end of progress")
+    return "w" * 30_000 + " end of answer"
+
+@agent(schedule="0 8 1 1 *", timezone="Europe/Berlin")
+def digest(turn):
+    return "done"
 '''
 
 expect.set_options(timeout=20_000)
@@ -107,6 +156,28 @@ class Tab:
     def forgive(self, words):
         """A browser logs each request that fails, and this test gives cause for some."""
         self.errors[:] = [error for error in self.errors if words not in error]
+
+    def search(self, text):
+        self.locator("#search input").fill(text)
+        self.keyboard.press("Enter")
+
+    def refresh(self):
+        """What the page does by itself every two seconds. Returns once it is shown."""
+        self.evaluate("import('./static/page.js').then((page) => page.refresh())")
+
+    def hold_answers(self):
+        """The hub carries out each action at once, but its answer waits in the list that this returns."""
+        held = []
+        self.page.route("**/act", lambda route: held.append((route, route.fetch())))
+        return held
+
+    def until(self, check):
+        """Playwright hears of requests only while it is waiting."""
+        until(lambda: self.wait_for_timeout(10) or check())
+
+
+def bearer(hub, name, **grant):
+    return {"Authorization": f"Bearer {hub.act('token.create', name=name, **grant)['token']}"}
 
 
 def read(hub, name, **query):

@@ -22,7 +22,7 @@ def test_an_inbound_from_create_to_remove(tab, hub):
     tab.submit("#inbound", name=MARKUP, endpointPath="/panel/x", token="s3cret")
     tab.refused("#inbound", "endpointPath", "would shadow /panel")
     tab.submit("#inbound", endpointPath="/agents/x", preset="nobody")
-    tab.refused("#inbound", "preset", "no worker has offered")
+    tab.refused("#inbound", "preset", "Preset: No worker has offered")
     expect(tab.field("#inbound", "name")).to_have_value(MARKUP)
     tab.submit("#inbound", preset="")
     card = tab.card(MARKUP)

@@ -173,6 +173,7 @@ def workers(core: Core) -> list[View]:
             "version": one.version,
             "since": iso(one.since),
             "state": "disconnected" if not one.hub else "draining" if one.draining else "connected",
+            "apart": one.apart,
             "abandoned": one.abandoned,
             "presets": [
                 {"id": preset, "slots": slots, "running": len(live.group(Task, "slot", (one.id, preset)))}

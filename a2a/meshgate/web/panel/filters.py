@@ -89,6 +89,7 @@ FILTERS: dict[str, Any] = {
     "left_out": left_out,
     "plain": states.plain,
     "pretty": pretty,
+    "pruned": wording.pruned,
     "since": since,
     "span": span,
     "translated": wording.translated,

@@ -7,8 +7,9 @@ from msgspec import to_builtins
 
 from meshgate.control.actions import registry
 from meshgate.control.views import catalog, rooms
-from meshgate.web.context import body, caller, core, json
+from meshgate.web.context import body, caller, converted, core, json
 from meshgate.web.panel import arguments, wording
+from meshgate.web.panel.language import gettext
 from meshgate.wire import mesh
 
 blueprint = Blueprint("actions", __name__)
@@ -17,8 +18,16 @@ blueprint = Blueprint("actions", __name__)
 @blueprint.post("/act")
 def act() -> Response:
     fields, origin = arguments.gathered(body(dict[str, Any], mesh.MAX_FRAME_BYTES)), caller().origin
+    earlier = converted(
+        fields.pop("earlier", {}), dict[str, int]
+    )  # what the rounds before of a prune removed
     answer = registry.act(core(), fields, origin.source, origin.base_url)
     answer["message"] = "" if answer.pop("task", None) else wording.translated(answer["message"])
+    if "counts" in answer:
+        answer["counts"] = {noun: count + earlier.get(noun, 0) for noun, count in answer["counts"].items()}
+        what = wording.pruned(answer["counts"])
+        going_on = gettext("Removed %(what)s so far.", what=what)
+        answer["message"] = str(going_on if "resume" in answer else gettext("Removed %(what)s.", what=what))
     if template := _next_step(fields, answer):
         choices = {"presets": catalog.presets(core()), "projects": rooms.listed(core())}
         answer = {

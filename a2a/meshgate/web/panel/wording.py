@@ -8,7 +8,7 @@ import functools
 import re
 
 from meshgate.errors import Refused
-from meshgate.web.panel.language import catalogue
+from meshgate.web.panel.language import catalogue, gettext, ngettext
 
 MAX_SENTENCE = 500
 
@@ -150,6 +150,16 @@ def word(name: str) -> str:
 
 def translated(text: str) -> str:
     return " ".join(map(_sentence, re.split(r"(?<=\S[.?]) (?=[A-Z])", text)))
+
+
+def pruned(counts: dict[str, int]) -> str:
+    """What a prune takes, as a list in words."""
+    return gettext(
+        "%(tasks)s, %(messages)s and %(actions)s",
+        tasks=ngettext("%(count)s task", "%(count)s tasks", counts["tasks"]),
+        messages=ngettext("%(count)s message", "%(count)s messages", counts["messages"]),
+        actions=ngettext("%(count)s audit entry", "%(count)s audit entries", counts["actions"]),
+    )
 
 
 def refusal(error: Refused) -> dict[str, str]:

@@ -80,7 +80,7 @@ def row(task: Task, events: Sequence[Event]) -> View:
         sessionId=task.session,
         project=task.project,
         ref=task.origin == "mesh" and task.project and f"{task.project}:{task.mesh_sequence}",
-        truncated=len(events) < task.seq,
+        truncated=sum(event.count for event in events) < task.seq,
     )
 
 
@@ -140,9 +140,9 @@ def _with_words(
 
 
 def _all_text(db: Connection, task: Task) -> str:
-    last = min(task.seq, SEARCH_EVENTS) if task.size <= SEARCH_BYTES else 1
+    last = task.seq if task.size <= SEARCH_BYTES else 1
     said = event_log.fold(
-        db.find(Event, task=task.id, seq__le=last, size__le=SEARCH_BYTES, order="seq")
+        db.find(Event, task=task.id, seq__le=last, size__le=SEARCH_BYTES, order="seq", limit=SEARCH_EVENTS)
     ).task()
     holders: list[a2a.Message | a2a.Artifact] = [*(said.history or ()), *(said.artifacts or ())]
     texts = [_as_text(part) for holder in holders for part in holder.parts]

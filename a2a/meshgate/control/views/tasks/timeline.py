@@ -54,8 +54,9 @@ def _events(events: Sequence[Event]) -> Iterator[View]:
 
 
 def _output(chunks: list[Event]) -> View:
-    text = "1 chunk" if len(chunks) == 1 else f"{len(chunks):,} chunks"
-    return {"at": chunks[0].at, "kind": "output", "text": text, "count": len(chunks)}
+    count = sum(one.count for one in chunks)
+    text = "1 chunk" if count == 1 else f"{count:,} chunks"
+    return {"at": chunks[0].at, "kind": "output", "text": text, "count": count}
 
 
 def _event(event: Event) -> View:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,7 +8,30 @@ from playwright.sync_api import expect
 from meshgate import __version__
 from tests.support.git import git
 
-LISTS = [f"activity?list={name}" for name in ("tasks", "sessions", "callers", "queues", "workers", "audit")]
+LISTS = [
+    f"activity?list={name}"
+    for name in ("tasks", "sessions", "callers", "queues", "workers", "schedules", "audit")
+]
+
+# Wider than any font that a machine is likely to have, whichever its monospace is.
+WIDE_FONT = """
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync("* { font-family: monospace !important; letter-spacing: 0.15em !important; }");
+    document.adoptedStyleSheets = [sheet];
+"""
+# The page's spill, and the controls that lie under something else or outside their card.
+LAYOUT_FAULTS = """() => {
+    const faults = document.documentElement.scrollWidth > innerWidth ? ["the page spills"] : [];
+    for (const control of document.querySelectorAll("#top :is(a, button, input), main :is(button, .button)")) {
+        if (!control.checkVisibility()) continue;
+        control.scrollIntoView({ block: "center", inline: "center" });
+        const box = control.getBoundingClientRect();
+        const card = (control.closest(".card") ?? document.body).getBoundingClientRect();
+        const top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+        if (!control.contains(top) || box.right > card.right + 1) faults.push(control.outerHTML.slice(0, 200));
+    }
+    return faults;
+}"""
 
 
 def test_empty_pages_say_what_to_do(blank, start_hub, env):
@@ -17,7 +42,7 @@ def test_empty_pages_say_what_to_do(blank, start_hub, env):
         tab.shows("#badge", "Not joined")
 
 
-def test_no_page_is_wider_than_a_phone_and_each_control_has_a_name(tab, hub):
+def test_every_page_fits_with_any_font_and_each_control_has_a_name(tab, hub):
     long = "w" * 32
     task = hub.send("helper", long * 20, contextId=long * 4)
     hub.act("inbound.create", name=long * 3)
@@ -25,16 +50,20 @@ def test_no_page_is_wider_than_a_phone_and_each_control_has_a_name(tab, hub):
     outbound = hub.act("outbound.create", name=long * 3, agentCardUrl=f"{hub.url}/a2a/helper")["id"]
     hub.act("mesh.join", project=hub.create_project(long * 2), name=long)
     hub.act("mesh.send", project=long * 2, text=long * 20)
-    tab.set_viewport_size({"width": 360, "height": 700})
+    hub.send("helper", "ask")
     for path in (
         *("mesh", "inbound", "outbound", "outbound-import", f"outbound-form?id={outbound}", "admin", *LISTS),
-        *(f"{name}?id=helper" for name in ("inbound-form", "card", "console")),
-        *(f"task?id={task['id']}", f"session?contextId={task['contextId']}"),
+        *(f"{name}?id=helper" for name in ("inbound-form", "card", "connect")),
+        *(f"task?id={task['id']}", f"session?contextId={task['contextId']}", f"search?q={long}"),
+        *(f"console?id=helper&task={task['id']}", f"message?ref={long * 2}:1"),
     ):
         tab.open(path)
-        assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
-        for role in ("button", "link", "textbox", "combobox", "checkbox", "switch"):
-            assert f"- {role}\n" not in tab.locator("body").aria_snapshot() + "\n", path
+        unnamed = r"- (button|link|textbox|searchbox|combobox|checkbox|switch):?$"
+        assert not re.search(unnamed, tab.locator("body").aria_snapshot(), re.MULTILINE), path
+        tab.evaluate(WIDE_FONT)
+        for width in (360, 900, 1280):
+            tab.set_viewport_size({"width": width, "height": 700})
+            assert tab.evaluate(LAYOUT_FAULTS) == [], (path, width)
     hub.act("mesh.leave")
 
 
@@ -135,47 +164,39 @@ def test_dark_mode_and_reduced_motion(tab, hub):
     hub.act("task.cancel", id=task)
 
 
-PAGES = [
-    "mesh",
-    "download",
-    "inbound-form",
-    "card",
-    "console",
-    "outbound-form",
-    "activity",
-    "task",
-    "session",
-]
-KEYS = [
-    "id",
-    "project",
-    "before",
-    "ref",
-    "name",
-    "list",
-    "taskState",
-    "taskOffset",
-    "sessionOffset",
-    "contextId",
-    "serverId",
-]
-WORDS = st.sampled_from(["", "main", "main:1", "helper", "sessions", "7", "\0", "<x>"]) | st.text(max_size=9)
+PAGES = "mesh message download inbound-form card console connect outbound-form activity search task session"
+KEYS = (
+    "id project before ref name list taskState taskOffset sessionOffset contextId serverId sessionId q whole "
+    "skill task caller taskCaller taskSearch taskBefore taskServerId"
+)
+WORDS = st.sampled_from(
+    ["", "main", "main:1", "helper", "sessions", "audit", "7", "9" * 19, "main:0", "\0", "<x>"]
+) | st.text(max_size=9)
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(PAGES), st.dictionaries(st.sampled_from(KEYS), WORDS))
+@given(st.sampled_from(PAGES.split()), st.dictionaries(st.sampled_from(KEYS.split()), WORDS, max_size=4))
 def test_no_query_breaks_a_page(hub, page, query):
     response = hub.http.get(f"{hub.url}/panel/{page}", params=query, headers=hub.admin)
     assert response.status_code in (200, 400, 404)
     assert "<x>" not in response.text
 
 
-ACTIONS = ["mesh.send", "mesh.join", "project.create", "outbound.skill", "inbound.update"]
-FIELDS = ["id", "project", "name", "text", "to", "replyTo", "skill", "enabled", "description", "attachments"]
+ACTIONS = (
+    "mesh.send mesh.join mesh.read mesh.leave project.create project.delete outbound.skill inbound.update "
+    "inbound.sendTest task.answer task.cancel session.close"
+)
+FIELDS = (
+    "id project name text to replyTo skill enabled description attachments requestId data data.x earlier "
+    "question sessionId"
+)
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(ACTIONS), st.dictionaries(st.sampled_from(FIELDS), WORDS | st.booleans(), max_size=3))
+@given(
+    st.sampled_from(ACTIONS.split()),
+    st.dictionaries(st.sampled_from(FIELDS.split()), WORDS | st.booleans(), max_size=3),
+)
 def test_no_form_breaks_the_hub(hub, action, fields):
     answer = hub.http.post(f"{hub.url}/panel/act", json={"action": action} | fields, headers=hub.admin).json()
-    assert answer["message"] and "The hub failed" not in answer["message"]
+    assert (answer["ok"] or answer["message"]) and "The hub failed" not in answer["message"]

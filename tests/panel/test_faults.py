@@ -113,7 +113,7 @@ def test_connect_stores_the_card_that_was_reviewed(tab, hub):
     hub.act("outbound.remove", id=stored["id"])
 
 
-def test_what_is_sent_again_after_a_lost_answer_is_done_once(tab, hub, client, room):
+def test_what_is_sent_again_after_a_lost_answer_is_done_once(tab, hub, room):
     def twice(form, **fields):
         tab.route("**/act", lambda route: (route.fetch(), route.abort()), times=1)
         tab.submit(form, **fields)
@@ -123,7 +123,7 @@ def test_what_is_sent_again_after_a_lost_answer_is_done_once(tab, hub, client, r
 
     twice("#send", text="Once.")
     tab.shows("#history", "Once.")
-    assert [one.text for one in client.history(room)] == ["Once."]
+    assert len(hub.http.get(f"{hub.url}/v1/history?project={room}").json()["messages"]) == 1
     tab.open("console?id=helper")
     twice("#console", text="only one run")
     tab.shows("#result-text", "only one run")

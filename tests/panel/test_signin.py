@@ -47,7 +47,7 @@ def test_only_the_admin_gets_a_link_and_only_its_ticket_signs_in(hub):
     client = {"Authorization": f"Bearer {hub.act('token.create', name='linker', worker=True)['token']}"}
     for headers in ({}, browser, client):
         assert requests.post(f"{hub.url}/panel/link", headers=headers).status_code == 401
-    assert lands(hub.panel_link()) == "mesh"
+    assert list(map(lands, [hub.panel_link()] * 2)) == ["mesh", "signin?stale"]
     for ticket in ("", "é%00", hub.token, browser["Panel-Key"], browser["Cookie"].partition("=")[2]):
         assert lands(f"{hub.url}/panel/signin?ticket={ticket}") == "signin?stale"
 
@@ -229,6 +229,25 @@ def test_several_hubs_behind_a_balancer_with_a_prefix(blank, start_hub, env, pos
             tab.open("console?id=helper")
             tab.submit("#console", text="hi")
             tab.shows("#result-text", "chat heard hi")
+            tab.submit("#console", text="ask")
+            tab.shows(".asking", "Which one?")
+            tab.search(tab.url[-8:])
+            tab.shows("h1", "Task")
+            tab.submit(".asking", text="either")
+            tab.shows("[data-key^=artifact]", "chat heard either")
+            tab.search("admin")
+            expect(tab.locator("tbody tr")).to_have_count(2)
+            tab.open("inbound-form")
+            tab.route("**/act", lambda route: (route.fetch(), route.abort()), times=1)
+            tab.submit("#inbound", name="once")
+            tab.shows(".refusal", "did not answer")
+            tab.submit("#inbound")
+            expect(tab.card("once")).to_have_count(1)
+            tab.forgive("net::ERR_FAILED")
+            tab.press("简体中文", "#foot")
+            tab.shows("h1", "入站")
+            tab.press("English", "#foot")
+            tab.shows("h1", "Inbound")
             first.send("helper"), second.send("helper")
             tab.open("activity")
             expect(tab.locator('[data-key="requests"] b')).to_have_text("2")
@@ -239,3 +258,12 @@ def test_several_hubs_behind_a_balancer_with_a_prefix(blank, start_hub, env, pos
             assert alice.send("operator", "Still there?").wait(timeout=20) == {"operator": "delivered"}
             tab.shows("#history", "Still there?")
             tab.goto("about:blank")
+
+
+def test_the_operator_s_place_ends_soon_after_the_last_panel_signs_out(start_hub, tmp_path):
+    hub = start_hub(
+        **hurried(tmp_path, "actions.operator", "LEASE_SECONDS, hurried.SIGNED_OUT_SECONDS", "30, 0")
+    )
+    hub.act("mesh.join", project=(project := hub.create_project()), name="operator")
+    requests.post(f"{hub.url}/panel/signout", headers=signed_in(hub))
+    until(lambda: "presenceId" not in hub.http.get(f"{hub.url}/v1/peers?project={project}").text, 15)

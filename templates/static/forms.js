@@ -1,6 +1,6 @@
 // Posts forms and buttons as JSON. What they send, and what follows, is in their data attributes.
 import { clear, forgetAll, inputsOf, isChanged, nameOf, typed } from "./drafts.js";
-import { $, ask, go, keepKey, refresh, say, toast } from "./page.js";
+import { $, aim, ask, go, keepKey, refresh, say, toast } from "./page.js";
 
 const MAX_ATTACHED_BYTES = 4 << 20;
 const READERS = {
@@ -12,6 +12,7 @@ const READERS = {
   list: (value) => value.split(/[,，]/).map((one) => one.trim()).filter(Boolean),
   // Checked, and then sent as it was typed, so that a long number keeps its digits.
   json: (value) => (JSON.parse(value), value),
+  "json-number": (value) => (/^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) ? value : String(Number(value))),
   "json-string": JSON.stringify,
 };
 
@@ -136,6 +137,7 @@ async function postUntilDone(button, fields) {
 }
 
 function proceed(element, answer) {
+  aim(null);
   if (answer.message) toast(answer.message, answer.warning);
   const next = element.dataset.then;
   return next ? go(next.replace("{id}", encodeURIComponent(answer.id)), element) : refresh();

@@ -1,6 +1,6 @@
 // Makes the page like a fresh copy of it, touching only what differs, so that focus and selection stay.
 // An element with data-keep belongs to the browser: a form that is being filled in, for one.
-// In the list `held`, rows change but none comes, goes or moves: the pointer is on one of their buttons.
+// While the pointer is on a button in the list `held`, only that list's rows change, and none comes, goes or moves.
 
 const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.getAttribute?.("id") ?? ""}`;
 
@@ -19,13 +19,14 @@ export function morph(old, fresh, held) {
 }
 
 function morphChildren(old, fresh, held) {
+  const around = old !== held && old.contains(held);
   const spare = Map.groupBy(old.childNodes, kindOf);
   const wanted = [...fresh.childNodes].map((child) => {
     const match = spare.get(kindOf(child))?.shift();
-    if (match) morph(match, child, held);
+    if (match && (!around || match.contains(held))) morph(match, child, held);
     return match ?? child;
   });
-  if (old === held) return;
+  if (old.contains(held)) return;
   for (const unused of [...spare.values()].flat()) unused.remove();
   // Moving an element would close it or take its focus, so text is what moves.
   const elements = wanted.filter((node) => node instanceof Element);

@@ -44,6 +44,9 @@ export function toast(text, bad = false) {
 
 export function aim(target) {
   aimed = target?.closest("button, a")?.closest(":is(tr, li, article)[data-key]");
+  if (aimed || $("held").hidden) return;
+  $("held").hidden = true;
+  refresh();
 }
 
 // A tab, a filter and the like change only what is below them, so the page keeps its scroll and focus.
@@ -98,10 +101,13 @@ function show(fresh, url) {
   [shown, inPlace] = [url, null];
   sessionStorage.setItem(`meshgate at ${location.pathname}`, url);
   document.title = fresh.title;
-  morph(document.body, fresh.body, !moved && aimed?.matches(":hover") && aimed.parentNode);
+  const held = !moved && aimed?.matches(":hover") ? aimed.parentNode : null;
+  morph(document.body, fresh.body, held);
+  $("held").hidden = !held;
   if (moved) for (const form of document.querySelectorAll("form[role=search]")) form.reset();
   restore();
   if (leaves) scrollTo(0, 0);
+  if (leaves) document.querySelector("[data-start]")?.scrollIntoView();
   refocus(leaves && !around[0].closest("#top nav") ? [$("main")] : around);
   if ($("update")?.textContent === "") checkForUpdate();
   dispatchEvent(new Event("shown"));

@@ -60,6 +60,7 @@ def test_close_takes_the_session_that_was_aimed_at_and_names_it(tab, hub):
     tab.mouse.move(box["x"] + 5, box["y"] + 5)
     for _ in range(3):
         hub.send("helper")
+    asking = hub.send("helper", "ask")  # which puts a new section above the list
     tab.refresh()
     tab.mouse.down(), tab.mouse.up()
     tab.shows("#question", "session default, between ann and helper")
@@ -67,7 +68,8 @@ def test_close_takes_the_session_that_was_aimed_at_and_names_it(tab, hub):
     tab.shows("#toast", "Canceled 1 task, and closed")
     assert (state(hub, hers), state(hub, his)) == ("CANCELED", "WORKING")
     expect(tab.locator("tbody tr")).to_have_count(len(read(hub, "sessions")["sessions"]))
-    hub.act("task.cancel", id=his["id"])
+    for task in (his, asking):
+        hub.act("task.cancel", id=task["id"])
 
 
 def test_an_edit_keeps_the_token_and_another_operator_s_change(tab, hub):

@@ -37,13 +37,9 @@ def test_the_hub_still_says_each_sentence_that_the_panel_translates():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
-    composed = re.compile(
-        r"^(Created|Updated|Enabled|Disabled|Cleared the token of|Cleared|Canceled( 1 task)?) |(project|member) name"
-    )
-    longest = {
-        one: max(re.split(r"%\(\w+\)s|\0", composed.sub("\0", one)), key=len) for one in wording.SENTENCES
-    }
-    assert [one for one, run in longest.items() if run.strip(" .").lower() not in said] == []
+    filled_in = r"%\(\w+\)s|^(Created|Updated|Enabled|Disabled|Cleared the token of|Canceled) |1 task| tasks|(?:project|member) name"
+    longest = {one: max(re.sub(filled_in, "\0", one).split("\0"), key=len) for one in wording.SENTENCES}
+    assert [one for one, run in longest.items() if run.strip(" .:").lower() not in said] == []
 
 
 @pytest.mark.parametrize(
@@ -61,6 +57,12 @@ def test_the_hub_still_says_each_sentence_that_the_panel_translates():
 def test_the_switch_chooses_and_else_the_browser(hub, accepted, cookie, language):
     headers = {"Accept-Language": accepted, "Cookie": f"meshgate_language={cookie}"}
     assert f'<html lang="{language}">' in hub.http.get(f"{hub.url}/panel/signin", headers=headers).text
+
+
+def test_one_browser_s_language_does_not_stay_for_the_next(hub):
+    for accepted, word in (("en", "failed"), ("zh", "失败"), ("en", "failed")):
+        page = hub.http.get(f"{hub.url}/panel/activity", headers=hub.admin | {"Accept-Language": accepted})
+        assert f'<span class="key failed">{word}</span>' in page.text
 
 
 def test_a_chinese_browser_gets_pages_questions_answers_and_refusals_in_chinese(browser, hub):

@@ -16,6 +16,7 @@ from meshgate.errors import (
     Unavailable,
     UnknownReply,
 )
+from meshgate.gateway.access.principal import ADMIN
 from meshgate.mesh import projects
 from meshgate.mesh.draft import Cause, Draft, compose
 from meshgate.mesh.exchange import opened
@@ -149,7 +150,10 @@ class Join(Action):
             if earlier := presence(tx.live):
                 exchange.leave(tx, earlier)
             tx.put(Setting(own, ""))
-            exchange.join(tx, Presence(self.project, self.name, new_id(), hub, mailbox=True, kind=KIND))
+            exchange.join(
+                tx,
+                Presence(self.project, self.name, new_id(), hub, mailbox=True, kind=KIND, credential=ADMIN),
+            )
             _renew(tx)
 
         with _blaming("name"):

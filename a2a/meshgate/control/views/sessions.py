@@ -24,8 +24,9 @@ def page(core: Core, query: paging.Query, streamed: Set[str]) -> View:
     wanted = paging.Page.of(query, "session")
     read = core.store.scan if wanted.offset else core.store.read
     found = read(lambda db: db.find(Session, order="-updated", limit=wanted.end + 1))
+    streaming = {task.session for task_id in streamed if (task := core.store.live.get(Task, task_id))}
     return {
-        "sessions": [_row(core.store.live, one, streamed) for one in found[wanted.offset : wanted.end]],
+        "sessions": [_row(core.store.live, one, streaming) for one in found[wanted.offset : wanted.end]],
         "sessionNextOffset": wanted.next_offset(len(found)),
     }
 
@@ -69,7 +70,7 @@ def caller_of(live: Memory, session: Session) -> str:
     )
 
 
-def _row(live: Memory, session: Session, streamed: Set[str]) -> View:
+def _row(live: Memory, session: Session, streaming: Set[str]) -> View:
     inbound, active = live.get(Inbound, session.inbound), live.group(Task, "session", session.id)
     in_use = bool(active) or now_us() - session.updated < IDLE_US
     return {
@@ -83,7 +84,7 @@ def _row(live: Memory, session: Session, streamed: Set[str]) -> View:
         "activeCount": len(active),
         "firstSeen": iso(session.created),
         "lastSeen": iso(session.updated),
-        "streaming": any(task.id in streamed for task in active),
+        "streaming": session.id in streaming,
         "live": in_use and live.get(Worker, session.worker) is not None,
     } | present(preset=inbound and inbound.preset)
 

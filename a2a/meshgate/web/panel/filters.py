@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 from flask import request
+from jinja2 import pass_context
 from markupsafe import Markup
 
 from meshgate.web.panel import wording
@@ -93,7 +94,7 @@ FILTERS: dict[str, Any] = {
     "since": since,
     "span": span,
     "translated": wording.translated,
-    "word": wording.word,
+    "word": pass_context(lambda _, name: wording.word(name)),  # or Jinja would translate a constant only once
 }
 GLOBALS: dict[str, Any] = {
     "_": gettext,

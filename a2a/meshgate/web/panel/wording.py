@@ -47,6 +47,8 @@ SENTENCES = (
     N_("Refreshed the outbound %(id)s."),
     N_("Removed the outbound %(id)s."),
     N_("It did not connect: %(why)s"),
+    N_("Its card was read, but its last call failed: %(why)s"),
+    N_("It has a new origin, so its earlier credentials were removed."),
     N_("Cleared the token of the outbound %(id)s."),
     N_("Cleared the token of %(id)s."),
     N_("%(id)s still needs the token in %(name)s."),

@@ -29,7 +29,10 @@ def by_id(core: Core, given: str) -> list[Task]:
 def need(core: Core, given: str) -> Task:
     found = by_id(core, given)
     if not found:
-        raise NotFound(f"There is no task {quoted(given)}.")
+        hint = " If it is an error id, try `meshgate tasks --search` with it." * bool(
+            _SHORT_ID.fullmatch(given)
+        )
+        raise NotFound(f"There is no task {quoted(given)}.{hint}")
     if len(found) > 1:
         raise Conflict(f"Several tasks have that short id. Give one of {', '.join(one.id for one in found)}.")
     return found[0]

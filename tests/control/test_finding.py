@@ -49,7 +49,8 @@ def test_a_task_s_tree_logs_and_question(hub):
     )
     until(lambda: get(hub, "attention")["questions"])
     shown = text(hub, "task", "get", task["id"][-8:], "--tree", "--logs")
-    tree = r"approve  working.*\n  \| .* WARNING .*checking order \\x1b\[31m9\n  \w{8}  check  completed\n    \| .*looks fine"
+    tree = r"approve  working.*\n  \| .* WARNING .*checking order \\x1b\[31m9\n"
+    tree += r"  \w{8}  check  completed\n    \| .*looks fine"
     assert re.search(tree, shown) and "\x1b" not in shown
     assert re.search(
         r"step +\S*price\n.* child \w{8} completed +check\n(.*\n)*.* question group:finance +Pay", shown

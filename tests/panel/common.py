@@ -42,7 +42,7 @@ class Line:
 orders = Agent("orders", description="Orders and refunds.")
 
 @orders.skill
-def refund(order_id: int, why: str, how: Literal["card", "cash"], lines: list[Line], rush: bool = False) -> str:
+def refund(order_id: int, why: str, how: Literal["card", "cash"], lines: list[Line], rush: bool = False):
     """Pays an order back."""
     return f"{order_id} {why} {how} {lines[0].sku} {rush}"
 

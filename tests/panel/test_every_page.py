@@ -22,13 +22,14 @@ WIDE_FONT = """
 # The page's spill, and the controls that lie under something else or outside their card.
 LAYOUT_FAULTS = """() => {
     const faults = document.documentElement.scrollWidth > innerWidth ? ["the page spills"] : [];
-    for (const control of document.querySelectorAll("#top :is(a, button, input), main :is(button, .button)")) {
+    const controls = "#top :is(a, button, input), main :is(button, .button)";
+    for (const control of document.querySelectorAll(controls)) {
         if (!control.checkVisibility()) continue;
         control.scrollIntoView({ block: "center", inline: "center" });
         const box = control.getBoundingClientRect();
         const card = (control.closest(".card") ?? document.body).getBoundingClientRect();
         const top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
-        if (!control.contains(top) || box.right > card.right + 1) faults.push(control.outerHTML.slice(0, 200));
+        if (!control.contains(top) || box.right > card.right + 1) faults.push(control.outerHTML);
     }
     return faults;
 }"""

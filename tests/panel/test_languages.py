@@ -37,7 +37,8 @@ def test_the_hub_still_says_each_sentence_that_the_panel_translates():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
-    filled_in = r"%\(\w+\)s|^(Created|Updated|Enabled|Disabled|Cleared the token of|Canceled) |1 task| tasks|(?:project|member) name"
+    filled_in = r"%\(\w+\)s|^(Created|Updated|Enabled|Disabled|Cleared the token of|Canceled) "
+    filled_in += "|1 task| tasks|(?:project|member) name"
     longest = {one: max(re.sub(filled_in, "\0", one).split("\0"), key=len) for one in wording.SENTENCES}
     assert [one for one, run in longest.items() if run.strip(" .:").lower() not in said] == []
 

@@ -2,7 +2,7 @@
 
 import functools
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import Any
 
@@ -46,10 +46,15 @@ active = functools.cache(ActiveCounts)  # made at its first use, so a hub that n
 
 
 def newest(store: Store, limit: int, *, offset: int = 0, state: States = (), **where: Any) -> list[Task]:
-    """`where` may have `inbound`, `owner`, `caller_name`, `context_id`, and bounds on `updated`.
+    """`where` may have `inbound`, `owner`, `caller_name`, `context_id`, and bounds on `updated`."""
+    query = newest_query(store, limit, offset=offset, state=state, **where)
+    return store.scan(query) if offset or "context_id" in where else store.read(query)
 
-    The indexes hold tasks by owner and state, so this merges the newest of each group.
-    """
+
+def newest_query(
+    store: Store, limit: int, *, offset: int = 0, state: States = (), **where: Any
+) -> Callable[[Connection], list[Task]]:
+    """The indexes hold tasks by owner and state, so this merges the newest of each group."""
     groups = _groups(store, state, where, _LIFE)
 
     def query(db: Connection) -> list[Task]:
@@ -61,7 +66,7 @@ def newest(store: Store, limit: int, *, offset: int = 0, state: States = (), **w
         }
         return heapq.nlargest(limit, found.values(), key=lambda task: task.updated)
 
-    return store.scan(query) if offset or "context_id" in where else store.read(query)
+    return query
 
 
 def total(store: Store, *, state: States = (), **where: Any) -> int:

@@ -1,9 +1,11 @@
 """Pages of tasks, as light rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import gevent
 import msgspec
 
 from meshgate.control.core import Core
@@ -121,22 +123,31 @@ def _with_words(
     """The newest tasks that have all the words, and how far the search went."""
     found: list[Task] = []
     looked, deadline = 0, time.monotonic() + SEARCH_SECONDS
+    while True:
+        began = time.monotonic()
+        query = listing.newest_query(core.store, _BATCH, **where | present(updated__lt=before))
+        batch = core.store.search(partial(_judged, query, words, deadline))
+        if not batch:
+            return found, {"taskSearched": {"tasks": looked}}
+        for task, matches in batch:
+            if looked and (len(found) >= limit or looked >= SEARCH_TASKS or began > deadline):
+                return found, {"taskSearched": {"tasks": looked, "backTo": iso(before), "before": before}}
+            looked, before = looked + 1, task.updated
+            found += [task] * matches
+        gevent.sleep(min(time.monotonic() - began, 0.1))  # its thread competes with turns for the interpreter
 
-    def look(db: Connection) -> bool:
-        """False once it has gone far enough."""
-        nonlocal looked, before
-        for task in batch:
-            if looked and (len(found) >= limit or looked >= SEARCH_TASKS or time.monotonic() > deadline):
-                return False
-            looked, before, said = looked + 1, task.updated, _all_text(db, task)
-            if all(word in said for word in words):
-                found.append(task)
-        return True
 
-    while batch := listing.newest(core.store, _BATCH, **where | present(updated__lt=before)):
-        if not core.store.search(look):
-            return found, {"taskSearched": {"tasks": looked, "backTo": iso(before), "before": before}}
-    return found, {"taskSearched": {"tasks": looked}}
+def _judged(
+    query: Callable[[Connection], list[Task]], words: list[str], deadline: float, db: Connection
+) -> list[tuple[Task, bool]]:
+    """Whether each has all the words. At the deadline it stops, but not before the first."""
+    judged = []
+    for task in query(db):
+        said = _all_text(db, task)
+        judged.append((task, all(word in said for word in words)))
+        if time.monotonic() > deadline:
+            break
+    return judged
 
 
 def _all_text(db: Connection, task: Task) -> str:

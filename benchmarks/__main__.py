@@ -13,7 +13,19 @@ from benchmarks import machine, report
 from benchmarks.answers import WrongAnswer
 from benchmarks.rounds import CONTENDERS, Plan
 
-DEFAULT = ("send", "stream", "mesh", "scale", "client", "cluster", "queue", "ways", "grpc", "migration")
+DEFAULT = (
+    "send",
+    "stream",
+    "mesh",
+    "scale",
+    "client",
+    "cluster",
+    "queue",
+    "ways",
+    "grpc",
+    "identity",
+    "migration",
+)
 
 
 @click.command()

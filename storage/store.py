@@ -130,10 +130,14 @@ class Store:
         try:
             return self.backend.read(query)
         except self.backend.faults as error:
-            if self.backend.is_damage(error):
-                raise self._damaged(error) from None
-            log.warning("A read failed: %s", error)
-            raise Unavailable("The hub cannot read its storage just now. Try again.") from None
+            raise self.failed_read(error) from None
+
+    def failed_read(self, error: Exception) -> Unavailable:
+        """Logs one of the backend's faults, and gives what a caller is told."""
+        if self.backend.is_damage(error):
+            return self._damaged(error)
+        log.warning("A read failed: %s", error)
+        return Unavailable("The hub cannot read its storage just now. Try again.")
 
     def scan(self, query: Callable[[Connection], T]) -> T:
         """A query of any length. It may run in another thread."""

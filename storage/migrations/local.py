@@ -5,7 +5,7 @@ import logging
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -62,8 +62,7 @@ def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None], *
     """Refuses a newer file, and leaves one that is new or current. Closes `db`."""
     with closing(db.driver):
         if sql.table_names(db) and (found := sql.stored_format(db, str(path))) < FORMAT and wanted:
-            with reported(str(path), found) as progress, ExitStack() as at_the_end:
-                at_the_end.callback(db.driver.interrupt)  # after Ctrl-C, closing would wait for the thread
+            with reported(str(path), found) as progress:
                 in_thread(_replace_file, db, path.resolve(), found, progress)
 
 

@@ -165,7 +165,7 @@ def test_a_backup_that_breaks_off_leaves_the_old_file(saved, hub, tmp_path):
     with Fake() as proxy:
         for answer in (http(200, whole[:-80]), http(200, b"<html>"), hangs_up_after(whole[:500])):
             proxy.on("/a2a/api/backup", answer)
-            fails(hub, "backup", file, "--force", "--hub", proxy.url)
+            assert "backup broke off" in fails(hub, "backup", file, "--force", "--hub", proxy.url)
     assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(file, "old")]
 
 

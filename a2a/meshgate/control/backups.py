@@ -1,5 +1,6 @@
 """A backup of the running hub."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -25,7 +26,11 @@ def stream(core: Core, source: str) -> Iterator[bytes]:
 
 
 def _paced(core: Core) -> Iterator[bytes]:
-    with closing(backup.pieces(core.store.backend)) as pieces:
-        for piece in pieces:
-            yield piece
-            gevent.sleep(PAUSE_SECONDS)
+    try:
+        with closing(backup.pieces(core.store.backend)) as pieces:
+            for piece in pieces:
+                yield piece
+                gevent.sleep(PAUSE_SECONDS)
+    except core.store.backend.faults as error:
+        core.store.failed_read(error)
+        raise ConnectionResetError(errno.ECONNRESET, "the backup was cut off") from None

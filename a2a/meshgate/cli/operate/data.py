@@ -18,10 +18,11 @@ from meshgate.cli.mesh.transcript import say, say_json
 from meshgate.cli.operate.control import PATH, Control, controlling
 from meshgate.cli.operate.durations import in_ms
 from meshgate.client.http.hub_api import HubApi
-from meshgate.errors import MeshgateError, SetupError
+from meshgate.errors import HubUnreachable, MeshgateError, RemoteError, SetupError
 from meshgate.home import Home, private
 
 LONG_SECONDS = 600.0
+_BROKE_OFF = "The backup broke off, and no file was written. See the hub's log."
 
 Source = tuple[int, Iterable[bytes]]  # about how many lines, and the bytes
 
@@ -76,7 +77,10 @@ def backup(control: Control, file: Path, force: bool, storage: str | None) -> No
 @contextmanager
 def _from_hub(api: HubApi) -> Iterator[Source]:
     with api.stream(f"{PATH}/backup", LONG_SECONDS) as response:
-        yield int(response.headers.get("X-Backup-Lines", 0)), response.iter_content(256 << 10)
+        try:
+            yield int(response.headers.get("X-Backup-Lines", 0)), response.iter_content(256 << 10)
+        except (HubUnreachable, RemoteError):
+            raise MeshgateError(_BROKE_OFF) from None
 
 
 @contextmanager
@@ -107,7 +111,7 @@ def _save(source: Source, file: Path) -> int:
             output.flush()
             os.fsync(output.fileno())
         if not re.search(rb'\n\{"end":%d,.*\n\Z' % (count - 2), tail):
-            raise MeshgateError("The backup broke off, and no file was written. See the hub's log.")
+            raise MeshgateError(_BROKE_OFF)
         draft.replace(file)
     return count - 2
 

@@ -1,14 +1,16 @@
 """Tokens that expire, have a rate, belong to groups, only answer, or own a mesh name."""
 
 import json
+import re
+import subprocess
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.access.common import told
-from tests.gateway.caller import Caller, attempt, new_token, publish, read, session
-from tests.support.hubs import until
+from tests.gateway.caller import Caller, attempt, new_token, publish, read, session, text
+from tests.support.hubs import MESHGATE, until
 
 
 def join(hub, project, name, token=None):
@@ -159,8 +161,8 @@ def test_each_message_records_the_credential_that_sent_it(hub, project):
             )
         )
         assert json.loads(socket.recv(20))["type"] == "accepted"
-    listed = hub.http.get(f"{hub.url}/v1/history", params={"project": project, "features": "auto"}).json()
-    assert [one["credential"] for one in listed["messages"]] == [
+    listed = json.loads(hub.cli("history", project, "--json").stdout)
+    assert [one["credential"] for one in listed] == [
         "token:ci",
         "admin",
         "address:127.0.0.1",
@@ -185,3 +187,33 @@ def test_a_tied_name_and_its_mailbox_are_that_tokens_alone(hub, project):
         assert json.loads(socket.recv(20))["message"]["payload"]["data"] == "approved"
     hub.act("token.revoke", name="kim")
     until(lambda: post(hub, project, "kim").ok)
+
+
+SAM = """
+from meshgate import agent
+
+@agent(project="main")
+def sam(turn):
+    try:
+        if turn.text == "ask":
+            turn.ask("pat", "approved", timeout=5)
+        turn.tools["a2a_message"](target={"type": "project"}, text="approved")
+    except Exception as error:
+        return str(error)
+"""
+
+
+def test_an_agent_cannot_take_a_tied_name_either(hub):
+    hub.act("token.create", name="sam", projects=["main"], member="sam")
+    (hub.folder / "sam.py").write_text(SAM)
+    with subprocess.Popen([*MESHGATE, "worker", "sam.py"], cwd=hub.folder, env=hub.env) as worker:
+        try:
+            until(lambda: len(read(hub, "workers")) == 2, 60)
+            assert "has the name 'sam'" in text(Caller(hub, "sam").send())
+            with join(hub, "main", "pat")[0]:
+                assert re.search("tied to a token|has the name 'sam'", text(Caller(hub, "sam").send("ask")))
+            assert hub.http.get(f"{hub.url}/v1/history?project=main&from=sam").json()["messages"] == []
+            peers = hub.http.get(f"{hub.url}/v1/peers?project=main").json()["peers"]
+            assert "sam" not in [one["name"] for one in peers]
+        finally:
+            worker.terminate()

@@ -1,6 +1,7 @@
 """One request is one trace, through every agent that it reaches."""
 
 import contextlib
+import re
 import secrets
 import socket
 import subprocess
@@ -197,19 +198,20 @@ def test_a_durable_turn_that_waits_for_an_answer_has_one_span_with_each_run_belo
 
 
 PLAIN = """
-import sys
 from meshgate import agent, tracing
 
 @agent
 def plain(turn):
-    return f"{tracing.current()} {[name for name in sys.modules if name.startswith('opentelemetry')]}"
+    return tracing.current() or "none"
 """
 
 
 def test_with_tracing_off_nothing_is_imported_and_the_traceparent_is_still_passed_on(start_hub):
-    hub, (_, headers) = start_hub(PLAIN), new_trace()
-    assert text(Caller(hub, "plain").send(headers=headers)) == f"{headers['traceparent']} []"
-    assert text(Caller(hub, "plain").send()) == " []"
+    hub, (_, headers) = start_hub(PLAIN, env={"PYTHONPROFILEIMPORTTIME": "1"}), new_trace()
+    assert text(Caller(hub, "plain").send(headers=headers)) == headers["traceparent"]
+    assert text(Caller(hub, "plain").send()) == "none"
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", hub.log, re.MULTILINE))  # by any of its processes
+    assert "peewee" in imported and not imported & {"opentelemetry", "jwt", "cryptography"}
 
 
 def test_text_goes_into_spans_when_asked_for_and_the_last_spans_are_sent_at_a_stop(start_hub):

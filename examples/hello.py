@@ -1,7 +1,7 @@
-from meshgate import Turn, agent
+from meshgate import agent
 
 
 @agent(project="main")
-def shout(turn: Turn) -> str:
+def shout(text: str) -> str:
     """Repeats what it hears, louder."""
-    return turn.text.upper()
+    return text.upper()

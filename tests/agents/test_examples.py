@@ -10,10 +10,10 @@ import pytest
 
 from meshgate import RemoteAgent, TaskFailed
 from tests.agents.models import ModelServer, says
-from tests.support.hubs import ROOT, RunningHub, clean_env
+from tests.support.hubs import ROOT, RunningHub, clean_env, until
 
 EXAMPLES = ROOT / "examples"
-SERVED = ["hello.py", "countdown.py", "order.py", "program.py", "assistant.py"]
+SERVED = ["hello.py", "countdown.py", "order.py", "program.py", "assistant.py", "purchase.py"]
 
 
 @pytest.fixture(scope="module")
@@ -23,15 +23,32 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def remote(tmp_path_factory, model):
+def hub(tmp_path_factory, model):
     hub = RunningHub(tmp_path_factory.mktemp("examples"), env={"OPENAI_BASE_URL": model.url})
     hub.settings["agents"] = [str(EXAMPLES / name) for name in SERVED]
     with hub:
-        yield lambda name: RemoteAgent(f"{hub.url}/a2a/{name}")
+        yield hub
+
+
+@pytest.fixture
+def remote(hub):
+    return lambda name: RemoteAgent(f"{hub.url}/a2a/{name}")
 
 
 def test_none_is_left_out():
     assert {path.name for path in EXAMPLES.glob("*.py")} - {"conformance.py"} == set(SERVED)
+
+
+def test_purchase(hub, remote):
+    purchase = remote("purchase")
+    assert purchase.send('{"item": "cable", "price": 9.5, "count": 2}').text.startswith("Paid 19.0.")
+    with pytest.raises(TaskFailed, match="We do not have 1 of 'boat'"):
+        purchase.send('{"item": "boat", "price": 9}')
+    env = hub.env | {"MESHGATE_TOKEN": hub.act("token.create", name="finance", answer=True)["token"]}
+    task = purchase.send('{"item": "laptop", "price": 1200}', wait=False).task_id
+    [question] = until(lambda: hub.http.get(f"{hub.url}/v1/questions", headers=hub.admin).json()["questions"])
+    assert hub.cli("answer", question["id"], "yes", env=env).returncode == 0
+    until(lambda: purchase.get(task).text.startswith("Paid 1200."))
 
 
 def test_hello(remote):

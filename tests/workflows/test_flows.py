@@ -1,4 +1,4 @@
-"""Durable flows outlive their hubs and workers, on every store. `benchmarks.faults flows` is the long form."""
+"""Durable flows outlive their hubs and workers, on every store. The long form is a fault trial."""
 
 import contextlib
 import subprocess

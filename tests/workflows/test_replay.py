@@ -2,7 +2,10 @@
 
 import asyncio
 import itertools
+import os
 import random
+import subprocess
+import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -232,6 +235,42 @@ def test_sets_files_paths_and_the_turn_are_the_same_arguments_on_a_replay():
 
     assert run(durable(flow), files=[File("a.txt", "a")], crash=True).check().runs == 4
     assert done == ["used"]
+
+
+KEYS = """
+import tempfile, pydantic
+from meshgate import agent, testing
+
+WORDS = set("abcdefgh")
+
+class Model(pydantic.BaseModel):
+    words: set[str]
+
+@agent(durable=True)
+def flow(turn):
+    turn.step(len, [WORDS, Model(words=WORDS), turn.workdir])
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        turn.start("flow", data=WORDS, files=[file.name])
+    turn.question("?")
+
+task = testing.run(flow, peers={"flow": flow})._task
+print(len(task.journal), *task.journal, task.calls[0].key)
+"""
+
+
+def test_keys_are_the_same_in_another_process(tmp_path):
+    envs = [{"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2", "TMPDIR": str(tmp_path)}]
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", KEYS], env=os.environ | env) for env in envs
+    )
+    assert (first, first[:2]) == (second, b"2 ")
+
+
+def test_a_step_with_a_key_is_given_the_very_client():
+    client = Order(Decimal(0), [threading.Lock()])
+    assert (
+        run(durable(lambda turn: str(turn.step(lambda one: one is client, client, key="k")))).text == "True"
+    )
 
 
 def test_retries_end_with_the_last_error_which_is_replayed_and_the_step_id_is_stable():

@@ -163,12 +163,12 @@ def test_an_async_agent_awaits_more_children_than_asyncio_has_threads(hub):
     assert play(hub, parent, loner).data == [list(range(20))]
 
 
-def test_a_suspended_task_holds_no_thread_and_a_timeout_is_kept_across_replays(hub):
-    release, threads = threading.Event(), []
+def test_a_timeout_and_a_mesh_message_are_kept_across_replays(hub):
+    release, runs = threading.Event(), []
     text = cue(lambda turn: release.wait(30) and "at last")
 
     def parent(turn):
-        threads.append(threading.current_thread())
+        runs.append(turn.task_id)
         turn.tools["a2a_message"](target={"type": "agent", "name": "me"}, text="Once.")
         child = turn.start("actor", text)
         with pytest.raises(Timeout):
@@ -178,10 +178,28 @@ def test_a_suspended_task_holds_no_thread_and_a_timeout_is_kept_across_replays(h
 
     with hub.join("main", "me") as me:
         asked = play(hub, parent, lasting)
-        assert (asked.text, len(threads) > 1) == ("Go on?", True)
+        assert (asked.text, len(runs) > 1) == ("Go on?", True)
         release.set()
         assert hub.remote(lasting).send("yes", task_id=asked.task_id).text == "at last"
         assert [one.text for one in me.history() if one.text == "Once."] == ["Once."]
+
+
+def test_a_worker_that_drains_hands_a_long_flow_over_between_two_steps(tmp_path):
+    @agent(durable=True)
+    def endless(turn):
+        while True:
+            turn.step(int)
+
+    with ScriptedHub(tmp_path) as hub:
+        running = hub.worker(endless)
+        socket = hub.accept().welcome()
+        socket.start("endless", now=1)
+        assert socket.next()["type"] == "step"
+        running.hold_seconds = 0
+        running.drain(0)
+        socket.send("stored", count=1)
+        drain, suspend = socket.until("suspend")
+    assert (drain["type"], suspend["wakeAt"] > 1) == ("drain", True)
 
 
 # Files.
@@ -232,9 +250,15 @@ def test_results_are_inline_while_they_fit_and_one_past_the_hubs_limit_fails(hub
         play(hub, lambda turn: File("huge", path=tmp_path / "huge"))
 
 
-def test_a_link_that_only_looks_like_the_hubs_stays_a_link(hub):
-    url = f"{hub.url}/v1/files/{'0' * 40}"
-    link = File("far", url=url.replace("/v1/", "/other/v2/"))
+def test_a_file_too_large_for_a_mesh_reply_is_a_link_in_it(hub):
+    text = cue(lambda turn: File("big", b"b" * (5 << 20)))
+    with hub.join("main", "me") as me:
+        name, url = me.ask("actor", text, timeout=30).text.split()
+    assert (name, len(hub.api.get(url.removeprefix(hub.url)))) == ("big", 5 << 20)
+
+
+def test_any_other_url_stays_a_link(hub):
+    link = File("far", url=f"{hub.url}/healthz")
     result = play(hub, lambda turn: [turn.files[0].url, turn.files[0].path], files=[link])
     assert result.data == [[link.url, None]]
 

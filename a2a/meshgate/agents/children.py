@@ -26,6 +26,8 @@ from meshgate.wire.tools import ToolRequest, ToolResult
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+_LEAST_SECONDS = 0.1  # between two requests for one child
+
 Files = Iterable[FileLike] | FileLike
 Seconds = float | timedelta | None
 
@@ -43,10 +45,7 @@ class Content:
                 f"turn.{method} cannot send that data: {error}. Give JSON values or a record."
             ) from None
         self.files = list(map(File.of, [files] if isinstance(files, File | str | os.PathLike) else files))
-
-    @property
-    def identity(self) -> object:
-        return self.text, self.data, self.files
+        self.identity = text, data, self.files  # with the data as given, in which a set has no order
 
     def parts(self, replay: Replay) -> list[Part]:
         values: list[object] = [*([] if self.data is None else [DataPart(self.data)]), *self.files]
@@ -99,8 +98,10 @@ class Exchange:
             if state is None:
                 state = self.send(seconds, deadline)
             elif not state.task:
-                call = AwaitChild(*run.ids, state.id, state.after, seconds)
+                call, asked = AwaitChild(*run.ids, state.id, state.after, seconds), time.monotonic()
                 state = self.state = run.call(call, ChildState, deadline)
+                if not state.task:  # a hub that is stopping answers at once
+                    operation.pause(min(seconds, _LEAST_SECONDS) - (time.monotonic() - asked))
             return state if state.task else None
 
         def wake() -> Wake:

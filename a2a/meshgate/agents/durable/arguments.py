@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import re
+from tempfile import gettempdir
 from typing import Any
 
 import msgspec
@@ -13,7 +14,9 @@ from meshgate.agents.typed.codecs import to_builtins
 from meshgate.client.files import File
 from meshgate.wire.json import encode
 
-_TEMPORARY_FOLDER = re.compile(rb"/meshgate-[a-z0-9_]{8}\b")  # a turn's files lie in a new one on each run
+# What `tempfile` names, a turn's folders too, is new on each run, and may lie elsewhere on each worker.
+_ROOTS = b"|".join(re.escape(os.fsencode(one)) for one in (os.path.realpath(gettempdir()), gettempdir()))
+_TEMPORARY = re.compile(rb"(?:%b)/(?:meshgate-|tmp)[a-z0-9_]{8}\b" % _ROOTS)
 
 
 def fingerprint(value: object) -> bytes:
@@ -22,7 +25,7 @@ def fingerprint(value: object) -> bytes:
         data = encode(msgspec.to_builtins(value, str_keys=True, order="deterministic", enc_hook=_described))
     except (ValueError, RecursionError) as error:
         raise TypeError(str(error)) from None
-    return _TEMPORARY_FOLDER.sub(b"/", data) if b"/meshgate-" in data else data
+    return _TEMPORARY.sub(b"~", data)
 
 
 def digest(data: bytes) -> str:
@@ -34,12 +37,26 @@ def _described(value: Any) -> object:
         return value._journal_identity()
     if isinstance(value, File):
         # A path stands for its file: what is there may change, or be gone, after the step that used it.
+        if value.path and value.path.name == value.name:
+            return os.fspath(value.path)
         return [value.name, value.url or value.path or digest(value.content)]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if callable(value) and hasattr(value, "__qualname__"):
         return value.__qualname__.rpartition("<locals>.")[2]
-    return to_builtins(value)
+    plain = to_builtins(value)
+    if hasattr(value, "model_dump"):  # whose JSON form has each set in this process's own order
+        return msgspec.to_builtins(value.model_dump(), str_keys=True, order="deterministic", enc_hook=str)
+    return plain
+
+
+def own_copy(value: Any) -> Any:
+    """As `copied`, for an argument that may be anything. A record that holds more than data is shared."""
+    try:
+        fingerprint(value)
+    except TypeError:
+        return value
+    return copied(value)
 
 
 def copied(value: Any) -> Any:

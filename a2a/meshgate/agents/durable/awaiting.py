@@ -75,7 +75,7 @@ async def _work(
         return value
     except asyncio.CancelledError:
         operation.interrupt()
-        if not lost and replay.run.preset.durable:
+        if not lost and replay.run.preset.durable and not replay.run.suspended:
             replay.store(f"{key}:lost", f"{method} (cancelled)", {"lost": True}, "failed", wait=False)
         raise
 

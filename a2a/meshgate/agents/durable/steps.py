@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from meshgate import tracing
-from meshgate.agents.durable.arguments import copied
+from meshgate.agents.durable.arguments import copied, own_copy
 from meshgate.agents.durable.replay import Replay, RunningStep, running_step
 from meshgate.agents.durable.waits import Operation
 from meshgate.agents.results import Unsendable, to_json
@@ -60,7 +60,8 @@ def step(
     call = _Call(replay, place, key or name, function, retries)
     if place in replay.stored:
         return replay.perform("step", place, lambda _: call.load(replay.outcome(place)["result"]), quick=True)
-    return replay.perform("step", place, functools.partial(call.run, copied((args, kwargs))))
+    copy = copied if key is None else own_copy
+    return replay.perform("step", place, functools.partial(call.run, _each(copy, (args, kwargs))))
 
 
 class _Call:
@@ -73,7 +74,7 @@ class _Call:
 
     def run(self, arguments: Any, operation: Operation) -> Any:
         replay, began = self._replay, time.monotonic()
-        if replay.run.host.draining:
+        if (run := replay.run).host.draining and run.now() - run.start.now > run.host.hold_seconds * 1e6:
             operation.step_aside()
         replay.went_on()
         try:
@@ -99,7 +100,7 @@ class _Call:
         pause, longest = _FIRST_PAUSE, self._replay.run.host.hold_seconds
         for attempt in range(self._retries):
             try:
-                return self._attempt(copied(arguments), attempt, operation)
+                return self._attempt(_each(own_copy, arguments), attempt, operation)
             except TurnEnded:
                 raise
             except Exception:
@@ -134,6 +135,11 @@ class _Call:
 
     def _unstorable(self, why: str) -> Exception:
         return UnstorableResult(f"The result of the step {self._name} cannot be stored: {why}. {_STORABLE}")
+
+
+def _each(copy: Callable[[Any], Any], arguments: Any) -> Any:
+    args, kwargs = arguments
+    return [copy(one) for one in args], {name: copy(one) for name, one in kwargs.items()}
 
 
 def _since(began: float) -> int:

@@ -93,6 +93,20 @@ def test_callers_of_the_public_name_need_a_token(site):
         assert answer.status_code == status
 
 
+def test_a_long_token_gets_as_far_as_being_checked(site):
+    answer = requests.post(
+        f"{site.url}/a2a/echo", json={}, headers={"Authorization": "Bearer " + "a" * 15_000}
+    )
+    assert answer.status_code == 401
+
+
+def test_an_upload_may_be_larger_than_any_other_body(site):
+    pieces = (b"x" * 2**20 for _ in range(20))
+    answer = requests.post(f"{site.url}/v1/files?name=a.bin", pieces, headers=site.hub.admin).json()
+    assert (answer["size"], answer["url"].startswith(f"{site.url}/v1/files/")) == (20 << 20, True)
+    assert requests.get(answer["url"], headers=site.hub.admin).content == b"x" * (20 << 20)
+
+
 def test_a_chunk_arrives_while_its_task_runs(site):
     with RemoteAgent(f"{site.url}/a2a/hang", timeout=30).stream("go") as stream:
         assert next(iter(stream)) == "begun"

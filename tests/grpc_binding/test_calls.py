@@ -180,6 +180,8 @@ def test_a_token_in_the_metadata_decides_whose_task_it_is(hub, stub):
     ann, bob = ([("authorization", f"Bearer {new_token(hub, inbounds=[closed])}")] for _ in range(2))
     with refused("UNAUTHENTICATED", "UNAUTHORIZED"):
         stub.SendMessage(saying("say hi", closed))
+    with refused("UNAUTHENTICATED", "UNAUTHORIZED"):  # as long as a JWT with many groups
+        stub.SendMessage(saying("say hi", closed), metadata=[("authorization", "Bearer " + "a" * 16_000)])
     get = types.GetTaskRequest(
         tenant=closed, id=stub.SendMessage(saying("say hi", closed), metadata=ann).task.id
     )

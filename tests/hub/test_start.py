@@ -115,6 +115,17 @@ def test_a_reload_that_would_not_start_leaves_the_hub_serving(start_hub):
     assert "secret" not in hub.log
 
 
+def test_agents_that_a_reload_cannot_load_are_tried_again_while_the_hub_serves(start_hub):
+    hub = start_hub()
+    (hub.home / "meshgate.toml").write_text('agents = ["late.py"]')
+    hub.process.send_signal(signal.SIGHUP)
+    hub.wait_ready(not_pid=hub.pid)
+    assert "late.py" in hub.log
+    (hub.home / "late.py").write_text(HELLO.read_text())
+    until(lambda: requests.get(f"{hub.url}/a2a/shout/agent-card.json").ok)
+    assert hub.send("shout", "hi")["artifacts"][0]["parts"] == [{"text": "HI"}]
+
+
 def test_nothing_outlives_a_killed_master(start_hub):
     hub = start_hub(HELLO)
     everyone = family(hub)

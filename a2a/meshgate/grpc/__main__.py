@@ -22,6 +22,7 @@ async def serve(where: Listening, sock: socket.socket) -> None:
     options = {
         "grpc.so_reuseport": int(where.shared_port),
         "grpc.max_receive_message_length": min(where.max_request_bytes, 2**31 - 1),
+        "grpc.max_metadata_size": 32 << 10,  # a JWT with many groups is long
         "grpc.keepalive_time_ms": 60_000,
         "grpc.keepalive_permit_without_calls": 1,
         "grpc.http2.max_pings_without_data": 0,

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     from meshgate.server.grpc_process import GrpcProcess
     from meshgate.web.app import InboundMiddleware
 
-KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
+GUNICORN_DEFAULTS = {
+    "keepalive": 75,  # seconds; longer than load balancers keep an idle connection
+    "limit_request_field_size": 16_384,  # a JWT that lists 200 groups has 11 KB
+}
 WORKER_WAIT_SECONDS = 10.0
 MAX_FILES = 100_000
 
@@ -75,7 +78,7 @@ def _start(worker: Any) -> Any:
     url = _local_url(worker)
     home.announce(url, worker.ppid)
     fresh = bool(chosen.agents) and supervision.start(home, worker.ppid)
-    agents = supervision.loaded_agents(home, worker.ppid, worker.notify) if chosen.agents else []
+    agents = _supervised_agents(home, worker) if chosen.agents else []
     gevent.spawn(_open, core, inbounds, worker, url, agents, fresh)
     if grpc:
         gevent.spawn(_serve_grpc, grpc, core, inbounds, _address(worker)[1])
@@ -100,8 +103,9 @@ def _set_up_process(worker: Any, chosen: settings.Settings) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft := files, hard))
     worker.worker_connections = max(soft - 200, soft // 2)
-    if worker.cfg.keepalive == worker.cfg.settings["keepalive"].default:
-        worker.cfg.set("keepalive", KEEP_ALIVE_SECONDS)
+    for name, ours in GUNICORN_DEFAULTS.items():
+        if getattr(worker.cfg, name) == worker.cfg.settings[name].default:
+            worker.cfg.set(name, ours)
     # The hub itself decides whom to believe, by trusted_proxies. gunicorn is to believe no header at all.
     worker.cfg.set("secure_scheme_headers", {})
     worker.cfg.set("forwarder_headers", "")
@@ -142,6 +146,17 @@ def _local_url(worker: Any) -> str:
     host, port = _address(worker)
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{'https' if worker.cfg.is_ssl else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _supervised_agents(home: Home, worker: Any) -> list[str]:
+    """Only the first hub process stops if they do not load. A later one has callers who depend on it."""
+    import gevent
+
+    agents = supervision.loaded_agents(home, worker.ppid, worker.notify)
+    if not agents and worker.age == 1:
+        raise SetupError("The agents did not load, so the hub stops.")
+    gevent.spawn(supervision.keep, home, worker.ppid)
+    return agents
 
 
 def _start_grpc(worker: Any, chosen: settings.Settings) -> "GrpcProcess":

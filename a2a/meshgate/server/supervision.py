@@ -1,6 +1,7 @@
 """Starts and ends the supervisor of the `agents`: one for each gunicorn master."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -11,8 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meshgate import locks
-from meshgate.errors import SetupError
 from meshgate.home import Home
+
+_LOOK_SECONDS = 5.0
+
+log = logging.getLogger("meshgate")
 
 
 def start(home: Home, master: int) -> bool:
@@ -29,8 +33,17 @@ def start(home: Home, master: int) -> bool:
     return True
 
 
+def keep(home: Home, master: int) -> None:
+    """Starts another supervisor whenever there is none. It runs for as long as the hub process."""
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        with suppress(OSError):  # the disk may be full, or the machine out of processes
+            if not is_stopping(home, master) and start(home, master):
+                log.warning("The agents had no supervisor, so another starts.")
+
+
 def loaded_agents(home: Home, master: int, keep_alive: Callable[[], object]) -> list[str]:
-    """Their names, once the supervisor has loaded them."""
+    """Their names, once the supervisor has loaded them; none if it has given up."""
     path = _lock_file(home, master)
     while locks.is_held(path):
         if lists := [line for line in _lines(path) if line.startswith("[")]:
@@ -38,7 +51,7 @@ def loaded_agents(home: Home, master: int, keep_alive: Callable[[], object]) -> 
             return names
         keep_alive()
         time.sleep(0.005)
-    raise SetupError("The agents did not load, so the hub stops.")
+    return []
 
 
 def end(home: Home, master: int, how: int, impatient: Callable[[], bool] | None = None) -> None:

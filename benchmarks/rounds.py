@@ -22,6 +22,8 @@ CONTENDERS = (
     "sdk-cluster",
     "js-memory",
     "sdk-client",
+    "mcp-sdk",
+    "mcp-sdk-tuned",
     "jetstream",
     "redis",
 )

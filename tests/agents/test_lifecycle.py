@@ -287,7 +287,7 @@ UNTIDY = """
         if not (fork := os.fork()):
             time.sleep(100)
             os._exit(0)
-        folders = [turn.workdir, turn.files[0].path.parent, answer.files[0].path.parents[1]]
+        folders = [turn.workdir, turn.files[0].path.parent, answer.files[0].path.parent]
         yield json.dumps([os.getpid(), fork, *map(str, folders)])
         time.sleep(100)
 
@@ -317,5 +317,6 @@ def test_a_killed_worker_leaves_no_program_and_no_folder(start_hub):
     programs.append(psutil.Process(fork))
     assert [os.path.isdir(folder) for folder in folders] == [True] * 3
     os.kill(worker, signal.SIGKILL)
-    until(lambda: all(map(gone, programs)) and not any(map(os.path.exists, folders)))
+    until(lambda: all(map(gone, programs)))
+    until(lambda: not any(map(os.path.exists, folders)))
     assert os.path.isdir(not_its_own)

@@ -89,6 +89,23 @@ def test_it_stops_with_sockets_open_and_leaves_no_process(start_hub, how):
     assert "Traceback" not in hub.log
 
 
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_it_stops_cleanly_while_it_is_still_starting(tmp_path, how):
+    (tmp_path / "slow.py").write_text("import time\nprint('loading', flush=True)\ntime.sleep(600)")
+    command = [*MESHGATE, "serve", "slow.py", "--home", "home", "--port", "0"]
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        "start_new_session": True,
+    }
+    with subprocess.Popen(command, cwd=tmp_path, env=clean_env(), **options) as server:
+        assert server.stdout.readline() == "loading\n"
+        os.killpg(server.pid, how)
+        said, _ = server.communicate(timeout=25)  # the pipe closes once every process has gone
+    assert (server.returncode, said) == (0, "")
+
+
 def test_a_reload_replaces_the_hub_and_keeps_the_worker(start_hub):
     hub = start_hub(
         "import os\nfrom meshgate import agent\npid = agent(name='pid')(lambda turn: str(os.getpid()))"

@@ -59,6 +59,8 @@ def _start(worker: Any) -> Any:
     home.prepare()
     checks.take_home(home, chosen, worker.ppid)
     _set_up_process(worker, chosen)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):  # opening the store is safe to cut short
+        signal.signal(number, lambda *_: os._exit(0))
 
     import gevent
 

@@ -20,9 +20,8 @@ log = logging.getLogger("meshgate")
 
 
 def start(home: Home, master: int) -> bool:
-    """False if another hub process of this master has done so."""
-    lock = locks.acquire(_lock_file(home, master), wait=0.05)
-    if lock is None:
+    """False if another hub process of this master has done so, or the master is stopping."""
+    if is_stopping(home, master) or (lock := locks.acquire(_lock_file(home, master), wait=0.05)) is None:
         return False
     os.ftruncate(lock, 0)
     command = [sys.executable, "-P", "-m", "meshgate.agents.supervision.beside_hub", str(master), str(lock)]
@@ -38,7 +37,7 @@ def keep(home: Home, master: int) -> None:
     while True:
         time.sleep(_LOOK_SECONDS)
         with suppress(OSError):  # the disk may be full, or the machine out of processes
-            if not is_stopping(home, master) and start(home, master):
+            if start(home, master):
                 log.warning("The agents had no supervisor, so another starts.")
 
 

@@ -61,6 +61,8 @@ def _start(worker: Any) -> Any:
     _set_up_process(worker, chosen)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):  # opening the store is safe to cut short
         signal.signal(number, lambda *_: os._exit(0))
+    if not worker.alive:  # one came already
+        os._exit(0)
 
     import gevent
 

@@ -1,10 +1,13 @@
 """gunicorn's settings and hooks, for `gunicorn -c python:meshgate.server.config`. This runs in the master."""
 
 import errno
+import os
 import signal
 import socket
 import subprocess
 import sys
+import time
+from functools import partial
 from typing import Any
 
 from gunicorn import sock
@@ -15,10 +18,20 @@ from meshgate.home import Home
 from meshgate.server import checks, supervision
 from meshgate.wire.text import printable
 
-__all__ = ["bind", "control_socket_disable", "loglevel", "on_exit", "on_starting", "worker_class", "wsgi_app"]
+__all__ = [
+    "bind",
+    "control_socket_disable",
+    "loglevel",
+    "on_exit",
+    "on_starting",
+    "post_fork",
+    "worker_class",
+    "wsgi_app",
+]
 
 _FROM_SETTINGS = "meshgate:0"  # stands for `host` and `port`, unless gunicorn's own --bind replaces it
 _PREFLIGHT_SECONDS = 20
+_BRIEF_DRAIN_SECONDS = 2
 
 wsgi_app = "meshgate.wsgi:app"
 worker_class = "meshgate.server.http.worker.HttptoolsWorker"
@@ -44,6 +57,12 @@ def on_starting(arbiter: Any) -> None:
     arbiter.handle_hup = _if_a_hub_can_start(arbiter, arbiter.handle_hup)
 
 
+def post_fork(_arbiter: Any, _worker: Any) -> None:
+    """Until it has set up its own, a new hub process has the master's handlers, and would miss a stop."""
+    for number in (signal.SIGTERM, signal.SIGQUIT):
+        signal.signal(number, lambda *_: os._exit(0))
+
+
 def on_exit(arbiter: Any) -> None:
     supervision.end(Home(), arbiter.pid, signal.SIGQUIT)
 
@@ -51,16 +70,17 @@ def on_exit(arbiter: Any) -> None:
 def _after_draining(arbiter: Any, home: Home, stop: Any) -> Any:
     """The hub stays up until its worker has finished, so that it can store the results."""
 
-    def impatient() -> bool:
-        heard = arbiter.wait_for_signals(0.02)
-        if signal.SIGCHLD in heard and {signal.SIGINT, signal.SIGQUIT}.isdisjoint(heard):
+    def impatient(began: float) -> bool:
+        if {signal.SIGINT, signal.SIGQUIT} & set(arbiter.wait_for_signals(0.02)):
+            return True
+        if time.monotonic() - began > _BRIEF_DRAIN_SECONDS:  # a hub process that has died is replaced
             arbiter.reap_workers()
-            arbiter.manage_workers()  # a hub process that dies meanwhile is replaced
-        return not {signal.SIGINT, signal.SIGQUIT}.isdisjoint(heard)
+            arbiter.manage_workers()
+        return False
 
     def handle() -> None:
         with supervision.stopping(home, arbiter.pid):
-            supervision.end(home, arbiter.pid, signal.SIGTERM, impatient)
+            supervision.end(home, arbiter.pid, signal.SIGTERM, partial(impatient, time.monotonic()))
         stop()
 
     return handle

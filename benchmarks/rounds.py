@@ -24,6 +24,7 @@ CONTENDERS = (
     "sdk-client",
     "mcp-sdk",
     "mcp-sdk-tuned",
+    "dbos",
     "jetstream",
     "redis",
 )

@@ -202,6 +202,29 @@ def test_a_worker_that_drains_hands_a_long_flow_over_between_two_steps(tmp_path)
     assert (drain["type"], suspend["wakeAt"] > 1) == ("drain", True)
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_gathered_waits_and_a_crash_suspects_wait_suspend_at_once_but_not_in_the_midst_of_work(
+    tmp_path, apart
+):
+    worked = []
+
+    async def work():
+        await asyncio.sleep(0.3)
+        worked.append(True)
+
+    @agent(durable=True)
+    async def flow(turn):
+        await asyncio.gather(turn.sleep(500 if apart else 5000), asyncio.gather(turn.sleep(6000), work()))
+
+    with ScriptedHub(tmp_path) as hub:
+        hub.worker(flow, apart=apart).hold_seconds = 1000
+        socket = hub.accept().welcome()
+        socket.start("flow", now=1)
+        assert [socket.next()["kind"] for _ in range(2)] == ["sleep", "sleep"]
+        socket.send("stored", count=2)
+        assert (socket.next()["wakeAt"] // 100_000_000, worked) == (5 if apart else 50, [True])
+
+
 # Files.
 
 

@@ -110,7 +110,7 @@ class Exchange:
                 replay.store(key, f"wait for {name}", {"until": until}, "sleep", max(0, until - run.now()))
             return Wake(until, (self.state.id, self.state.after))
 
-        hold = run.host.hold_seconds if durable else math.inf
+        hold = run.hold_seconds if durable else math.inf
         if state := operation.wait(look, wake, hold=hold, until=until):
             return state
         late = Timeout(f"{name} did not answer within {timeout:g} s.")

@@ -27,7 +27,7 @@ class FakeHub:
 
     max_output_bytes = 64 << 20
     hold_seconds = 0.0  # so a durable run suspends at every wait
-    draining = False
+    draining = apart = False
 
     def __init__(self, task: FakeTask) -> None:
         self._task, self._scene = task, task.scene

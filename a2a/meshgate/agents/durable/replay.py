@@ -199,7 +199,7 @@ class Replay:
             return work(operation)
 
     def operation(self) -> Operation:
-        return Operation(self.waits, main=self._in_main())
+        return Operation(self.waits, self._task() if self.on_loop() else None, main=self._in_main())
 
     def _next(self, method: str, base: str) -> str:
         key = self.count(base)

@@ -45,7 +45,7 @@ def sleep(replay: Replay, length: float | timedelta | datetime, key: str | None,
             replay.store(place, key or "sleep", {"until": until, "site": site}, "sleep", int(seconds * 1e6))
         left = (until - run.now()) / 1e6
         if left > 0:
-            hold = math.inf if left <= run.host.hold_seconds else 0
+            hold = math.inf if left <= run.hold_seconds else 0
             operation.wait(operation.pause, lambda: Wake(until), hold=hold, until=until)
 
     return replay.perform("sleep", place, work, quick=bool(stored) and until <= run.now())

@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from meshgate.agents.runtime.run import Run
 from meshgate.errors import Canceled
@@ -15,6 +15,7 @@ from meshgate.wire.worker import Suspend
 
 POLL_SECONDS = 20.0
 _SETTLE_SECONDS = 0.02  # for another thread or asyncio task to reach its next step or wait
+_LOOK_SECONDS = 0.25
 
 T = TypeVar("T")
 
@@ -54,41 +55,67 @@ class Waits:
         self._changes += 1
         if self._open and all(self._open.values()) and not self.run.ended:
             if self.parallel:
-                timer = threading.Timer(_SETTLE_SECONDS, self._suspend, [self._changes])
-                timer.daemon = True
-                timer.start()
+                self._look_later(_SETTLE_SECONDS)
             else:
-                self._suspend(self._changes)
+                self._suspend()
 
-    def _suspend(self, changes: int) -> None:
+    def _look_later(self, seconds: float) -> None:
+        timer = threading.Timer(seconds, self._look, [self._changes])
+        timer.daemon = True
+        timer.start()
+
+    def _look(self, changes: int) -> None:
+        """What the function does beside its waits cannot be seen from here, so it gets the usual time."""
         with self._lock:
-            if changes == self._changes:
-                wakes = [wake for wake in self._open.values() if wake]
-                at = min((wake.at for wake in wakes if wake.at), default=0)
-                children = dict(wake.child for wake in wakes if wake.child)
-                questions = [wake.question for wake in wakes if wake.question]
-                self.run.suspend(Suspend(*self.run.ids, 0, at, children, questions))
+            if changes != self._changes or self.run.stopped or self.run.ended:
+                return
+            beside = [one.began for one in self._open if not one.main]
+            left = max(beside) + self.run.host.hold_seconds - time.monotonic() if beside else 0
+            if left <= 0 or _only_awaits(self.run.main_task, {one.task for one in self._open if one.task}):
+                self._suspend()
+            else:
+                self._look_later(min(left, _LOOK_SECONDS))
+
+    def _suspend(self) -> None:
+        wakes = [wake for wake in self._open.values() if wake]
+        at = min((wake.at for wake in wakes if wake.at), default=0)
+        children = dict(wake.child for wake in wakes if wake.child)
+        questions = [wake.question for wake in wakes if wake.question]
+        self.run.suspend(Suspend(*self.run.ids, 0, at, children, questions))
 
     def _interrupt(self) -> None:
         for operation in self._open.copy():
             operation.interrupt()
 
 
+def _only_awaits(future: Any, tasks: set[Any]) -> bool:
+    """Whether an asyncio task awaits nothing but `tasks`, directly or through `gather`.
+
+    asyncio has no public way to ask. If these attributes go, the answer is no, and the run suspends later.
+    """
+    if future is None or future in tasks:
+        return future is not None
+    awaited = getattr(future, "_children", None) or [getattr(future, "_fut_waiter", None)]
+    pending = [one for one in awaited if one is None or not one.done()]
+    return bool(pending) and all(_only_awaits(one, tasks) for one in pending)
+
+
 class Operation:
     """One step, wait or call that is under way. Use it in a `with`.
 
-    `main` says that the function itself waits for it, and no other thread or asyncio task.
+    `task` is the asyncio task that waits for it. `main` says that it is the function's own task or thread.
     """
 
-    def __init__(self, waits: Waits, *, main: bool) -> None:
-        self._waits, self._run, self._main = waits, waits.run, main
+    def __init__(self, waits: Waits, task: object, *, main: bool) -> None:
+        self._waits, self._run = waits, waits.run
+        self.task, self.main, self.began = task, main, time.monotonic()
         self.on_interrupt: Callable[[], object] | None = None
         self.interrupted = False
         self._alarm = threading.Lock()  # released by an interruption
         self._alarm.acquire()
 
     def __enter__(self) -> Self:
-        self._waits.parallel |= not self._main
+        self._waits.parallel |= not self.main
         self._waits.mark(self, None)
         return self
 
@@ -126,11 +153,10 @@ class Operation:
     ) -> T | None:
         """Calls `look`, which may take so many seconds, until it finds something or the time `until` comes.
 
-        After `hold` seconds the run may suspend, until what `wake` gives. A wait beside the main one is held
-        for the usual time in any case, since what the function does meanwhile cannot be seen from here.
+        After `hold` seconds the run may suspend, until what `wake` gives.
         """
         run, parked = self._run, False
-        park_at = time.monotonic() + (hold if self._main else max(hold, run.host.hold_seconds))
+        park_at = time.monotonic() + hold
         while True:
             left = (until - run.now()) / 1e6 if until else math.inf
             held = math.inf if parked else park_at - time.monotonic()

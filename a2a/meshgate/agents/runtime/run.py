@@ -61,6 +61,7 @@ class Host(Protocol):
     sessions: Sessions
     hold_seconds: float
     draining: bool
+    apart: bool  # it runs one turn at a time, each a suspect of a crash
     transfers: Transfers
 
     def put(self, run: "Run", output: Output, *, final: bool) -> None:
@@ -110,6 +111,11 @@ class Run:
     def catching_up(self) -> bool:
         """Whether a durable function is going over what it did before."""
         return self.replay is not None and self.replay.catching_up
+
+    @property
+    def hold_seconds(self) -> float:
+        """How long a wait may hold the thread. A suspect of a crash suspends at once, which clears it."""
+        return 0 if self.host.apart else self.host.hold_seconds
 
     def now(self) -> int:
         """For a durable run, the hub's clock in microseconds."""

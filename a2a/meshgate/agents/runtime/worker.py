@@ -66,7 +66,7 @@ class Worker:
         self.max_output_bytes, self.hold_seconds = 0, HOLD_SECONDS
         self._agents, self._hub = agents, hub
         self._on_ready, self._on_failure = on_ready, on_failure
-        self._on_isolate, self._apart = on_isolate, apart
+        self._on_isolate, self.apart = on_isolate, apart
         self._id = new_id()
         self._outbox = Outbox()
         self.transfers: Transfers = HubTransfers(hub, self._outbox, self._free_the_socket)
@@ -215,7 +215,7 @@ class Worker:
         label = f"{socket.gethostname()}:{os.getpid()}"
         holding = list(self._outbox.runs.copy())
         offer = wire.Offer(wire.PROTOCOL_VERSION, self._id, label, __version__, presets, holding)
-        offer.draining, offer.isolates, offer.apart = self.draining, bool(self._on_isolate), self._apart
+        offer.draining, offer.isolates, offer.apart = self.draining, bool(self._on_isolate), self.apart
         return offer
 
     def _perform(self, function: Function, run: Run) -> None:

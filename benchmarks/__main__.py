@@ -14,17 +14,8 @@ from benchmarks.answers import WrongAnswer
 from benchmarks.rounds import CONTENDERS, Plan
 
 DEFAULT = (
-    "send",
-    "stream",
-    "mesh",
-    "scale",
-    "client",
-    "cluster",
-    "queue",
-    "ways",
-    "grpc",
-    "identity",
-    "migration",
+    *("send", "stream", "mesh", "client", "cluster", "queue", "ways", "grpc", "identity"),
+    *("files", "scale", "panel", "migration"),
 )
 
 

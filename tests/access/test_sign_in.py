@@ -2,6 +2,7 @@
 
 import signal
 import time
+import uuid
 
 import grpc
 import jwt
@@ -244,3 +245,10 @@ def test_another_issuers_user_of_the_same_name_inherits_nothing(start_hub, provi
         hub.start()
         assert ids(inbound.other(token=other.made()).list()) == []
         assert status(inbound, provider.made()) == 401
+
+
+def test_a_jwt_with_two_hundred_groups_fits(hub, provider):
+    """Entra puts up to so many in a token, each as a UUID."""
+    groups = [str(uuid.uuid4()) for _ in range(200)]
+    inbound = publish(hub, "who", allow=[f"group:{groups[-1]}"])
+    assert told(inbound.other(token=provider.made(realm_access={"roles": groups})))["groups"] == groups

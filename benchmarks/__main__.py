@@ -15,7 +15,7 @@ from benchmarks.rounds import CONTENDERS, Plan
 
 DEFAULT = (
     *("send", "stream", "mesh", "client", "cluster", "queue", "ways", "grpc", "identity"),
-    *("files", "scale", "panel", "migration"),
+    *("durable", "files", "scale", "panel", "migration"),
 )
 
 

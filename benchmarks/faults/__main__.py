@@ -14,7 +14,7 @@ import click
 from benchmarks import machine, report
 from benchmarks.faults.trial import Finding, Trial
 
-PARTS = ("kills", "batches", "disk", "clock", "sockets", "limits", "generated", "soak")
+PARTS = ("kills", "batches", "flows", "disk", "clock", "sockets", "limits", "generated", "soak")
 _COUNT = click.IntRange(1)
 
 

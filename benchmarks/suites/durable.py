@@ -57,7 +57,7 @@ Steps = Callable[[int, int], float]  # runs so many tasks of so many steps, and 
 
 
 def run(plan: Plan) -> Iterator[Result]:
-    total = plan.size(1280, 128)
+    total = plan.size(640, 128)
     with _contenders(plan, "sqlite", f"sqlite:///{plan.new_folder()}/dbos.sqlite") as running:
         yield _compare(plan, "one task, SQLite", running, 1, total)
         yield _compare(plan, "32 tasks, SQLite", running, 32, total)

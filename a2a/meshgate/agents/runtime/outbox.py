@@ -11,6 +11,7 @@ from meshgate.wire.a2a import Part
 from meshgate.wire.json import encode
 from meshgate.wire.worker import End, Health, Output, Suspend
 from meshgate.ws.link import Link
+from meshgate.ws.waiting import Waiters
 
 
 class Outbox:
@@ -20,6 +21,7 @@ class Outbox:
         self.link: Link | None = None
         self._lock = threading.Lock()
         self.changed = threading.Condition(self._lock)
+        self._receipts = Waiters(self._lock)  # turns that wait for their own output to be stored
         self._unstored: deque[tuple[Run, int, bytes]] = deque()  # each with its number
 
     def put(self, run: Run, output: Output, *, final: bool) -> None:
@@ -45,12 +47,12 @@ class Outbox:
 
     def wait(self, run: Run, unstored: int) -> None:
         with self._lock:
-            self.changed.wait_for(lambda: run.unstored <= unstored or run.stopped)
+            self._receipts.wait_for(lambda: run.unstored <= unstored or run.stopped)
 
     def await_receipt(self, run: Run, number: int) -> None:
         """Returns once that output is stored, or never will be."""
         with self._lock:
-            self.changed.wait_for(lambda: run.stored >= number or not run.unstored or run.stopped)
+            self._receipts.wait_for(lambda: run.stored >= number or not run.unstored or run.stopped)
 
     def stored(self, count: int) -> None:
         with self._lock:
@@ -62,14 +64,14 @@ class Outbox:
                     self.runs.pop(run.ids, None)
                     if run.suspended:
                         self._abandon(run)
-            self.changed.notify_all()
+            self._notify()
 
     def stop(self, ids: tuple[str, int]) -> None:
         if run := self.runs.get(ids):
             run.stop()
             with self._lock:
                 self.runs.pop(ids, None)
-                self.changed.notify_all()
+                self._notify()
                 self._abandon(run)
 
     def returned(self, run: Run) -> None:
@@ -90,7 +92,7 @@ class Outbox:
             self.link = link
             if self.abandoned:
                 self._report_health()
-            self.changed.notify_all()
+            self._notify()
         link.flush()
 
     def detach(self) -> None:
@@ -112,6 +114,10 @@ class Outbox:
                 yield run, number, end
             elif not run.stopped:
                 yield run, number, frame
+
+    def _notify(self) -> None:
+        self._receipts.notify()
+        self.changed.notify_all()
 
     def _abandon(self, run: Run) -> None:
         if not run.returned:

@@ -4,6 +4,7 @@ import pytest
 
 from meshgate import File, chat_agent
 from meshgate.agents.definition import by_name
+from meshgate.agents.llm import conversation
 from meshgate.agents.llm.skills import MAX_INLINE_CHARACTERS
 from meshgate.errors import SetupError
 from meshgate.testing import run
@@ -52,6 +53,23 @@ def test_images_are_passed_and_other_files_described(model):
     assert image == {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw=="}}
     question, note, link = text["text"].splitlines()
     assert (question, json.loads(note)["content"], json.loads(link)["url"]) == ("What?", "note", files[2].url)
+
+
+def test_a_large_file_is_described_without_being_read():
+    class Stored(File):
+        size = 7_000_000
+
+        @property
+        def content(self):
+            read.append(self.name)
+            return b"x"
+
+    read = []
+    files = [Stored(name, b"") for name in ("a.png", "b.png", "c.txt", "d.zip")]
+    text, _ = conversation._user([], files)["content"]
+    described = [json.loads(line) for line in text["text"].splitlines()]
+    assert [(one["size"], "note" in one) for one in described] == [(7e6, True), (7e6, False), (7e6, False)]
+    assert read == ["a.png"]
 
 
 def test_it_calls_tools_and_reads_its_own_mistakes(model):

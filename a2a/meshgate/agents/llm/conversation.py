@@ -11,7 +11,8 @@ from meshgate.client.mesh.received import Received
 from meshgate.wire import mesh
 
 MAX_EXCHANGES = 50
-MAX_IMAGE_BYTES = 16 << 20  # of earlier exchanges
+MAX_IMAGE_BYTES = 12_000_000  # shown with one message
+MAX_REMEMBERED_IMAGE_BYTES = 16 << 20  # of earlier exchanges, in base64
 MAX_TEXT_FILE_BYTES = 100_000
 
 _KEY = "meshgate.conversation"
@@ -45,11 +46,21 @@ def from_mesh(messages: list[Received]) -> Chat:
 
 
 def _user(texts: list[str], files: list[File]) -> Chat:
-    images = [file for file in files if file.path and file.media_type in _IMAGES]
+    images = _shown_images(files)
     text = "\n".join(filter(None, [*texts, *[_described(file) for file in files if file not in images]]))
     if not images:
         return {"role": "user", "content": text}
     return {"role": "user", "content": [{"type": "text", "text": text}] * bool(text) + [*map(_image, images)]}
+
+
+def _shown_images(files: list[File]) -> list[File]:
+    """Those that there is room for. They are chosen by size, so that no other is downloaded."""
+    images, room = [], MAX_IMAGE_BYTES
+    for file in files:
+        if file.url is None and file.media_type in _IMAGES and file.size <= room:
+            images.append(file)
+            room -= file.size
+    return images
 
 
 def _image(file: File) -> Chat:
@@ -60,19 +71,23 @@ def _image(file: File) -> Chat:
 def _described(file: File) -> str:
     """One line of JSON. A link is only mentioned, so the model's server does not fetch it."""
     about: Chat = {"file": file.name, "mediaType": file.media_type}
-    if not file.path:
+    if file.url is not None:
         about["url"] = file.url
-    elif file.media_type.startswith(_TEXTS) and file.path.stat().st_size <= MAX_TEXT_FILE_BYTES:
+    elif file.media_type.startswith(_TEXTS) and file.size <= MAX_TEXT_FILE_BYTES:
         about["content"] = file.content.decode(errors="replace")
     else:
-        about["size"] = file.path.stat().st_size
+        about["size"] = file.size
+        if file.media_type in _IMAGES:
+            about["note"] = "This image is too large to be shown."
     return json.dumps(about, ensure_ascii=False)
 
 
 def _as_received(turn: Turn) -> Received:
     about = turn.metadata
     target = mesh.Target("project") if about.get("broadcast") else mesh.Target("agent", turn.agent_name)
-    sizes = [mesh.Attachment(file.name, mesh.Payload("", "", len(file.content))) for file in turn.files]
+    sizes = [
+        mesh.Attachment(file.name, mesh.Payload("", "", 0 if file.url else file.size)) for file in turn.files
+    ]
     message = mesh.Message(
         *(turn.message_id, about["ref"], about["project"], 0, mesh.Peer(turn.sender, ""), target),
         *(mesh.Payload("", "", 0), tuple(sizes), about["createdAt"], about.get("replyTo")),
@@ -118,7 +133,7 @@ def _newest(exchanges: list[Exchange], characters: int) -> list[Exchange]:
     One that has no room for its tool calls and reasoning is kept as its question and answer.
     """
     kept: list[Exchange] = []
-    image_bytes = MAX_IMAGE_BYTES
+    image_bytes = MAX_REMEMBERED_IMAGE_BYTES
     for exchange in reversed(exchanges[-MAX_EXCHANGES:]):
         if text_size(exchange) > characters:
             exchange = [exchange[0], {"role": "assistant", "content": exchange[-1]["content"]}]

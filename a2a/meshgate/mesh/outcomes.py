@@ -103,7 +103,7 @@ class OutcomeLog:
         if delivery.mail and status != "queued":
             mailboxes.remove(tx, delivery.project, names[0], delivery.first)
         if final and sender and sender.kind and status not in ("delivered", "queued"):
-            why = f"{names[0]!r} did not take the message: {error or status}."
+            why = f"{names[0]!r} did not take the message: {(error or status).removesuffix('.')}."
             for place in places:
                 tx.later(self._answerers[sender.kind].undelivered, sender, delivery.first + place, why)
         back = sender.id if delivery.mail and sender and sender.mailbox else ""  # on whichever socket

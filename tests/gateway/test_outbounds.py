@@ -6,10 +6,16 @@ import re
 import socket
 from contextlib import closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from meshgate import Hub
+from meshgate.gateway.catalog.remote_calls import Remotes
+from meshgate.storage.rows import Outbound, Secret
+from meshgate.wire.json import MAX_MARKS
 from meshgate.wire.schemas import SCHEMAS_EXTENSION
 from tests.gateway.caller import attempt, new_token, parts, publish, read, session, state, text
 from tests.remote import fake as remote
@@ -353,6 +359,29 @@ def test_a_good_card_shows_that_a_server_that_was_away_is_back(hub, fake, add):
     assert row(hub, outbound)["state"] == "failed"
     hub.act("outbound.refresh", id=outbound)
     assert row(hub, outbound)["state"] == "connected"
+
+
+def test_a_long_answer_is_read_and_one_that_is_too_costly_to_decode_is_refused(hub, fake, add):
+    def with_data(values):
+        return stream({"task": remote.task() | {"artifacts": [{"parts": [{"data": [0] * values}]}]}})
+
+    add()
+    fake.on(SEND, with_data(20_000), with_data(MAX_MARKS), stream({"task": {"status": [0] * 20_000}}))
+    assert use(hub)["parts"] == [{"data": [0] * 20_000}]
+    assert "too large for a hub" in json.dumps(use(hub))
+    assert "is not A2A" in json.dumps(use(hub))
+    assert "Traceback" not in hub.log
+
+
+def test_a_call_that_began_before_a_move_takes_no_new_secret_to_the_old_address(fake):
+    with Fake() as other:
+        before = Outbound("far", "far", fake.url, 0)
+        rows = {Outbound: replace(before, card_url=other.url, header_names=["X-Key"])}
+        rows[Secret] = Secret("outbound:far:header:x-key", "new", hashed=False)
+        store = SimpleNamespace(live=SimpleNamespace(get=lambda kind, _: rows.get(kind)))
+        remotes = Remotes(store, None, Mock(), SimpleNamespace(default_timeout_ms=20_000))
+        remotes.cancel(replace(before, header_names=["X-Key"]), "t1", "")
+        assert (other.seen["CancelTask"][0].headers["X-Key"], fake.seen) == ("new", {})
 
 
 def test_headers_and_oauth_are_used_and_are_in_no_view_or_backup(hub, fake, add, tmp_path):

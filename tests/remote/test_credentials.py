@@ -14,6 +14,7 @@ from meshgate.client.http.oauth import ClientCredentials
 from meshgate.errors import RemoteError
 from tests.remote.fake import CARD, http, result, silence, task
 from tests.remote.keys import new_key, signed
+from tests.support.hubs import until
 
 OK = result(task(text="ok"))
 PAIR = base64.b64encode(b"me:made-up").decode()
@@ -201,3 +202,45 @@ def test_the_current_span_is_the_parent_of_a_call(fake, remote):
         parent,
         None,
     ]
+
+
+def test_a_redirect_that_repeats_the_query_does_not_take_the_key_along(fake, other):
+    secure(fake, key_in("query", "key"))
+    fake.on("/rpc?key=made%26up+key", http(308, Location=f"{other.url}/far?key=made%26up%20key&a=b%20c"))
+    other.on("/far?a=b%20c", OK)
+    assert RemoteAgent(fake.url, "made&up key").get("t1").text == "ok"
+
+
+@pytest.mark.parametrize("status", [200, 401])
+@pytest.mark.parametrize("given", ["header", "basic", "oauth"])
+def test_a_secret_that_the_remote_repeats_is_not_shown(fake, other, given, status):
+    def repeat(request):
+        secret = (request.headers["X-Key"] or request.headers["Authorization"]).split()[-1]
+        http(status, f"{'.' * (285 if status == 200 else 0)}bad key {secret}".encode())(request)
+
+    secure(fake, {"type": "http", "scheme": "basic"})
+    fake.on("GetTask", repeat)
+    options = {
+        "header": {"headers": {"X-Key": "Key s3cret-and-made-up"}},
+        "basic": {"token": "s3cret:made-up"},
+        "oauth": {"auth": issuer(other, access_token="s3cret-and-made-up")},
+    }
+    assert "bad key …" in str(refusal_of(RemoteAgent(fake.url, **options[given])))
+
+
+def test_a_client_secret_that_the_issuer_repeats_is_not_shown(fake, other):
+    other.on("/token", http(400, {"error": "invalid_client", "error_description": "not s3cret-made-up"}))
+    auth = ClientCredentials(f"{other.url}/token", "me", "s3cret-made-up")
+    assert "not …" in str(refusal_of(RemoteAgent(fake.url, auth=auth)))
+
+
+def test_a_call_keeps_its_timeout_while_another_waits_for_the_issuer(fake, other):
+    remote = RemoteAgent(fake.url, auth=issuer(other), timeout=8)
+    other.on("/token", lambda request: (silence(request), http(400, {"error": "no"})(request)))
+    with ThreadPoolExecutor(1) as pool:
+        patient = pool.submit(remote.get, "t1")
+        until(lambda: other.seen["/token"])
+        with pytest.raises(TimeoutError):
+            remote.get("t1", timeout=0.2)
+        assert not patient.done()
+        other.ending.set()

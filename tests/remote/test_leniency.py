@@ -138,6 +138,24 @@ def test_one_message_is_whole_though_its_stream_stays_open_and_many_are_not(fake
         remote.send("hi", timeout=1)
 
 
+def test_a_message_in_the_stream_of_a_task_is_not_its_answer_if_more_may_come(fake, remote, monkeypatch):
+    def slowly(request):
+        request.server.ending.wait(0.3)
+        for event in (chunk("42"), DONE):
+            request.wfile.write(f"data: {json.dumps({'result': event})}\n\n".encode())
+
+    monkeypatch.setattr(follow, "REPLY_SECONDS", 0.05)
+    fake.on(SEND, stream(WORKING, reply("Looking it up."), then=slowly))
+    assert remote.send("hi").text == "42"
+    events = "".join(f"data: {json.dumps({'result': one})}\n\n" for one in (WORKING, reply("Looking it up.")))
+    cut = http(
+        200, events.encode(), Content_Type="text/event-stream", Content_Length=9999, Connection="close"
+    )
+    fake.on(SEND, cut)
+    fake.on("GetTask", result(task(text="42")), result(task()))
+    assert [remote.send("hi").text for _ in range(2)] == ["42", "Looking it up."]
+
+
 def test_a_last_chunk_that_repeats_the_whole_artifact_adds_nothing(fake, remote):
     whole = chunk("", append=False)
     whole["artifactUpdate"]["artifact"]["parts"] = [{"text": "a"}, {"data": 1}, {"text": "b"}]

@@ -77,8 +77,8 @@ class ClientBinding:
 
     def _parse(self, answer: "RemoteAnswer", body: bytes, kind: type[T], in_stream: bool = False) -> T:
         """Either binding may wrap its result in JSON-RPC, or leave it bare."""
-        try:
-            value = json.decode(body)
+
+        def read(value: Any) -> T:
             error = value.get("error") if type(value) is dict else None
             if error or answer.status >= 300:
                 raise answer.refusal(error)
@@ -87,6 +87,9 @@ class ClientBinding:
             if not in_stream and parsed == _NOTHING:
                 raise Refused("It holds neither a task nor a message.")
             return parsed
+
+        try:
+            return self._transport.parse(body, read)
         except Refused as fault:
             text = str(fault).removeprefix("params: ")
             raise (answer.not_a2a(text, body) if answer.status < 300 else answer.refusal()) from None

@@ -11,7 +11,6 @@ from meshgate.client.a2a.leniency import cards as lenient
 from meshgate.client.http import urls
 from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import Refused, RemoteError
-from meshgate.wire import json
 from meshgate.wire.a2a import AgentCard, Interface
 from meshgate.wire.text import quoted
 
@@ -87,8 +86,7 @@ def _read(transport: "Transport", url: str, deadline: Deadline) -> tuple[AgentCa
     if answer.status != 200:
         raise answer.refusal()
     try:
-        served = json.decode(answer.body)
-        return lenient.read(served), served
+        return transport.parse(answer.body, lambda served: (lenient.read(served), served))
     except Refused as error:
         text = f"What {urls.shown(url)} serves is not an agent card. {error}"
         cure = f"Give the card's URL, which usually ends in {WELL_KNOWN}."

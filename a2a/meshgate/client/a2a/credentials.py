@@ -4,10 +4,10 @@ import base64
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, quote_plus, unquote_plus, urlencode
 
 from meshgate.client.http import urls
-from meshgate.client.http.request import Request
+from meshgate.client.http.request import Request, redacted
 from meshgate.errors import RemoteError
 from meshgate.wire.a2a import AgentCard
 from meshgate.wire.text import quoted
@@ -62,6 +62,14 @@ class RemoteCredentials:
             headers[place.name] = self._token if place.kind == "header" else f"Bearer {self._token}"
         return request._replace(url=url, headers=request.headers | headers | self._headers, auth=self.auth)
 
+    def without_token(self, url: str) -> str:
+        """Takes the token out of a redirect's target, into which servers often copy the query."""
+        base, _, query = url.partition("?")
+        if not (self._token and query):
+            return url
+        kept = [pair for pair in query.split("&") if unquote_plus(pair.partition("=")[2]) != self._token]
+        return f"{base}?{'&'.join(kept)}" if kept else base
+
     def advice(self, withheld: bool) -> str:
         """What to do about a 401."""
         wanted = self._wanted and f" Its card asks for {self._wanted}."
@@ -76,11 +84,12 @@ class RemoteCredentials:
             f"It did not accept the credentials. Check that they are this agent's, and still valid.{wanted}"
         )
 
-    def redacted(self, text: str) -> str:
-        """Servers like to repeat the key that they refused, and our errors are logged and stored."""
-        for secret in (self._token, quote(self._token, safe=""), *self._headers.values()):
-            text = text.replace(secret, "…") if len(secret) >= 8 else text
-        return text
+    def redacted(self, text: str, authorization: str) -> str:
+        """`text` without these secrets, or the `Authorization` header that was made from them."""
+        values = [authorization, *self._headers.values()]
+        without_scheme = [value.partition(" ")[2] for value in values]
+        token = [self._token, quote(self._token, safe=""), quote_plus(self._token)]
+        return redacted(text, [*token, *values, *without_scheme])
 
 
 def check_headers(headers: Mapping[str, str]) -> dict[str, str]:

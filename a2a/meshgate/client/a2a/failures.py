@@ -12,7 +12,7 @@ from meshgate.wire.text import quoted
 # Causes that may pass by themselves.
 TRANSIENT = frozenset({"dns", "refused", "unreachable", "disconnected", "unavailable", "rate_limited"})
 
-_MAX_READ = 16 << 10
+MAX_READ = 16 << 10  # of an answer that is not A2A, to quote from
 _BY_CODE = {
     code: kind.code.lower() for kind, (code, _) in rpc.CODES.items() if issubclass(kind, errors.A2AError)
 }
@@ -49,16 +49,12 @@ def words(error: Any, body: bytes) -> str:
     """What a remote said of its refusal: in an `error`, or else in a body that is not a web page."""
     if not error and not body.lstrip().startswith(b"<"):
         try:
-            value = json.decode(body[:_MAX_READ])
+            value = json.decode(body[:MAX_READ])
         except errors.Refused:
-            value = body[:_MAX_READ].decode(errors="replace").strip()
+            value = body[:MAX_READ].decode(errors="replace").strip()
         error = value.get("error") or value.get("detail") or value if type(value) is dict else value
     said = error.get("message", error) if type(error) is dict else error
-    return str(said or "")[:_MAX_READ]
-
-
-def sent(body: bytes) -> str:
-    return f"It sent {quoted(body[:_MAX_READ].decode(errors='replace'), 300)}."
+    return str(said or "")[:MAX_READ]
 
 
 def not_a2a(url: str, fault: str) -> RemoteError:

@@ -131,7 +131,11 @@ class TaskWatcher:
             raise OutcomeUnknown(text, "disconnected")
 
     def _with_one_reply(self, events: Events, own_id: str) -> Iterator[StreamResponse]:
-        """Some agents stream a reply as many messages. Those that end the stream are given as one."""
+        """Some agents stream a reply as many messages. Those that end the stream are given as one.
+
+        With no task, a lone message is a whole reply (§3.1.2) even if its stream stays open or breaks.
+        With a task it may be a progress note, so then the task decides.
+        """
         pieces: list[a2a.Message] = []
         due = self._deadline.at
         try:
@@ -144,11 +148,12 @@ class TaskWatcher:
                     yield event
                 elif piece.role != "ROLE_USER" or not (self._task_id or piece.message_id == own_id):
                     pieces.append(piece)
-                    is_whole = len(pieces) == 1 and output.says_something(piece.parts)
+                    is_whole = _is_lone(pieces) and not self._task_id
                     self._deadline.at = min(due, time.monotonic() + REPLY_SECONDS) if is_whole else due
-        except RemoteError as error:  # a lone message is a whole reply (§3.1.2), though its stream stays open
-            is_whole = len(pieces) == 1 and output.says_something(pieces[0].parts)
-            if not (is_whole and error.cause in ("timeout", "disconnected")):
+        except RemoteError as error:
+            if _is_lone(pieces) and self._task_id:
+                self._notes += pieces
+            if self._task_id or not (_is_lone(pieces) and error.cause in ("timeout", "disconnected")):
                 raise
         finally:
             self._deadline.at = due
@@ -278,3 +283,7 @@ class TaskWatcher:
     @property
     def _where(self) -> str:
         return shown(self._binding.interface.url)
+
+
+def _is_lone(messages: list[a2a.Message]) -> bool:
+    return len(messages) == 1 and output.says_something(messages[0].parts)

@@ -14,6 +14,7 @@ from meshgate.client.a2a.credentials import RemoteCredentials
 from meshgate.client.a2a.follow import CANCEL_SECONDS, OnTask
 from meshgate.client.a2a.known import KnownAgent, TaskEvents, is_uri
 from meshgate.client.a2a.leniency import output
+from meshgate.client.a2a.parsing import Parser, parse_here
 from meshgate.client.a2a.result import Result
 from meshgate.client.a2a.signatures import CardKeys, CardVerifier
 from meshgate.client.a2a.stream import ResultBuilder, Stream
@@ -62,6 +63,7 @@ class RemoteAgent:
         binding: str | None = None,
         version: str | None = None,
         endpoint: str | None = None,
+        _parse: Parser = parse_here,
     ) -> None:
         from meshgate.client.a2a.transport import Transport  # requests loads with the first client
 
@@ -72,7 +74,7 @@ class RemoteAgent:
         self._extensions = _checked_extensions(extensions)
         self._verifier = None if verify_card is None else CardVerifier(verify_card)
         given_urls = [self.url, self._endpoint or self.url]
-        self._transport = Transport(RemoteCredentials(given_urls, token, headers or {}, auth))
+        self._transport = Transport(RemoteCredentials(given_urls, token, headers or {}, auth), _parse)
         self._known: KnownAgent | None = None
 
     def __repr__(self) -> str:
@@ -163,8 +165,8 @@ class RemoteAgent:
         """The protocol's own events, until the task settles. Leaving before that cancels it.
 
         `on_task` is told the task's id and context as soon as they are known. `files` are added to the
-        message, by reference if need be. `traceparent` is by default
-        that of the current turn or OpenTelemetry span.
+        message, by reference if need be. `traceparent` is by default that of the current turn or
+        OpenTelemetry span.
         """
         yield from self._send(message, [*files], self._deadline(timeout), on_task, traceparent=traceparent)
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from meshgate.client.a2a import failures
 from meshgate.client.a2a.credentials import RemoteCredentials, TokenPlace
+from meshgate.client.a2a.parsing import Parser
 from meshgate.client.http import urls
 from meshgate.client.http.connections import Connections, HttpCall
 from meshgate.client.http.request import Deadline, Request
 from meshgate.errors import RemoteError
+from meshgate.wire.text import quoted
 
 MAX_REDIRECTS = 5
 MAX_RETRIES = 2  # of a failure. A server that asks us to wait is waited for until the deadline.
@@ -31,22 +33,24 @@ class RemoteAnswer(HttpCall):
         self.body = b"" if self.is_stream else self.read()
 
     def refusal(self, error: Any = None) -> RemoteError:
-        said = self._credentials.redacted(failures.words(error, self.body))
+        said = self._redacted(failures.words(error, self.body))
         return failures.refusal(
             self.request, self.status, error, said, self._credentials.advice(self._withheld)
         )
 
     def not_a2a(self, fault: str, body: bytes) -> RemoteError:
-        return failures.not_a2a(
-            self.request.url, self._credentials.redacted(f"{fault} {failures.sent(body)}")
-        )
+        sent = self._redacted(body[: failures.MAX_READ].decode(errors="replace"))
+        return failures.not_a2a(self.request.url, f"{self._redacted(fault)} It sent {quoted(sent, 300)}.")
+
+    def _redacted(self, text: str) -> str:
+        return self._credentials.redacted(text, str(self._response.request.headers.get("Authorization", "")))
 
 
 class Transport:
-    """Safe to share between threads."""
+    """Makes the requests to one remote agent. Safe to share between threads."""
 
-    def __init__(self, credentials: RemoteCredentials) -> None:
-        self.credentials, self.connections = credentials, Connections()
+    def __init__(self, credentials: RemoteCredentials, parse: Parser) -> None:
+        self.credentials, self.connections, self.parse = credentials, Connections(), parse
 
     def request(self, request: Request, deadline: Deadline) -> RemoteAnswer:
         """A request that changes something is repeated only if it never left, or was told to wait."""
@@ -85,7 +89,8 @@ class Transport:
             answer = RemoteAnswer(self, request, deadline, place)
             if answer.status not in kept_verb or "Location" not in answer.headers:
                 break
-            request = request._replace(url=urls.checked(answer.headers["Location"], request.url))
+            target = urls.checked(answer.headers["Location"], request.url)
+            request = request._replace(url=self.credentials.without_token(target))
         if 300 <= answer.status < 400:
             text = f"{urls.shown(request.url)} answered HTTP {answer.status}, which cannot be followed."
             raise RemoteError(f"{text} Use the agent's final URL, in its card too.", "redirect")

@@ -143,6 +143,11 @@ class HttpCall:
         return (OutcomeUnknown if unknown else RemoteError)(text + unknown, cause)
 
 
+def current_deadline() -> Deadline:
+    """For an auth object: the deadline of the call that it is signing."""
+    return _current.get().deadline
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The error that requests and urllib3 wrapped. A `__context__` may be one that our caller is handling."""
     while type(error).__module__.startswith(("requests", "urllib3")) and (

@@ -7,7 +7,8 @@ from typing import Any
 import requests
 
 from meshgate.client.http import urls
-from meshgate.client.http.connections import Connections, explain, root_cause
+from meshgate.client.http.connections import Connections, current_deadline, explain, root_cause
+from meshgate.client.http.request import redacted
 from meshgate.errors import RemoteError, RemoteTimeout, SetupError
 from meshgate.wire.text import quoted
 
@@ -29,6 +30,7 @@ class ClientCredentials(requests.auth.AuthBase):
         self, token_url: str, client_id: str, client_secret: str, *, scope: str = "", audience: str = ""
     ) -> None:
         self._url = urls.checked(token_url)
+        self._where, self._secret = f"The token endpoint {urls.shown(self._url)}", client_secret
         self._extra: dict[str, Any] = {"audience": audience} if audience else {}
         self._session = OAuth2Session(client_id, client_secret, scope=scope or None)
         self._session.trust_env = False  # no ~/.netrc, and no proxy for loopback
@@ -44,7 +46,10 @@ class ClientCredentials(requests.auth.AuthBase):
         return request
 
     def _authorization(self, refused: object = None) -> str:
-        with self._lock:
+        """One call fetches the token. The others wait for it, each no longer than its own deadline."""
+        if not self._lock.acquire(timeout=current_deadline().socket_timeout()):
+            raise self._timeout()
+        try:
             if self._header == refused or time.monotonic() >= self._renew_at:
                 token = self._fetch()
                 life = (
@@ -55,6 +60,8 @@ class ClientCredentials(requests.auth.AuthBase):
                 self._header = f"Bearer {token['access_token']}"
                 self._renew_at = time.monotonic() + max(life - RENEW_EARLY_SECONDS, life / 2)
             return self._header
+        finally:
+            self._lock.release()
 
     def _renew_if_refused(self, response: requests.Response, **options: Any) -> requests.Response:
         if response.status_code != 401:
@@ -67,12 +74,12 @@ class ClientCredentials(requests.auth.AuthBase):
         return response.connection.send(request, **options)
 
     def _fetch(self) -> dict[str, Any]:
-        where = f"The token endpoint {urls.shown(self._url)}"
+        where = self._where
         try:
             token = self._request_token()
         except OAuthError as error:
-            said = quoted(f"{error.error}: {error.description or ''}".rstrip(": "), 200)
-            text = f"{where} refused, saying {said}. Check the client's id, secret and scope."
+            said = redacted(f"{error.error}: {error.description or ''}".rstrip(": "), [self._secret])
+            text = f"{where} refused, saying {quoted(said, 200)}. Check the client's id, secret and scope."
             raise RemoteError(text, "unauthorized") from None
         except requests.HTTPError:  # Authlib raises it for a 5xx
             raise RemoteError(f"{where} is failing or restarting. Try again later.", "unavailable") from None
@@ -80,12 +87,15 @@ class ClientCredentials(requests.auth.AuthBase):
             token = {}
         except OSError as error:
             if isinstance(root_cause(error), TimeoutError):
-                raise RemoteTimeout(f"{where} did not answer within the call's timeout.", "timeout") from None
+                raise self._timeout() from None
             cause, text = explain(root_cause(error), urls.shown(self._url))
             raise RemoteError(f"No OAuth token could be had. {text}", cause) from None
         if not (type(value := token.get("access_token")) is str and value.isascii() and value.isprintable()):
             raise RemoteError(f"{where} gave no access token. Check its URL.", "token")
         return token
+
+    def _timeout(self) -> RemoteTimeout:
+        return RemoteTimeout(f"{self._where} did not answer within the call's timeout.", "timeout")
 
     def _request_token(self) -> dict[str, Any]:
         """Servers must take the secret by HTTP Basic (§2.3.1), but many take it only in the form."""

@@ -3,6 +3,7 @@
 import random
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ CONNECT_SECONDS = 10.0
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 5.0
 OUTCOME_UNKNOWN = " The outcome is unknown: it may have run the request, so that was not repeated."
 _LONGEST_WAIT = 86_400.0  # sockets take no infinite timeout
+_SHORTEST_SECRET = 8  # a shorter one may be a part of any word
 
 
 class Deadline:
@@ -47,6 +49,8 @@ class Deadline:
 
 
 class Request(NamedTuple):
+    """What an `HttpCall` sends."""
+
     verb: str
     url: str
     headers: dict[str, str]
@@ -55,3 +59,10 @@ class Request(NamedTuple):
     limit: int = MAX_ANSWER_BYTES
     auth: Any = None  # an auth object of requests
     download: bool = False  # its answer is read a piece at a time, whatever its type
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    """A server's words without `secrets`. Servers repeat the key that they refused, and errors are logged."""
+    for secret in secrets:
+        text = text.replace(secret, "…") if len(secret) >= _SHORTEST_SECRET else text
+    return text

@@ -15,7 +15,7 @@ from meshgate.client.files import File
 from meshgate.client.http.request import NO_LIMIT
 from meshgate.client.http.urls import origin_of, shown
 from meshgate.errors import NotFound, RemoteError, RemoteTimeout, SetupError, TaskFailed, Unavailable
-from meshgate.gateway.catalog import outbound_secrets, outbounds, remote_files
+from meshgate.gateway.catalog import off_loop, outbound_secrets, outbounds, remote_files
 from meshgate.gateway.stats import Stats
 from meshgate.settings import Settings
 from meshgate.storage.cluster.hubs import Cluster
@@ -66,9 +66,10 @@ class RemoteSetup(NamedTuple):
     card_keys: str
 
     def client(self, timeout: float) -> "RemoteAgent":
-        from meshgate.client.a2a.remote import RemoteAgent  # a hub with no outbounds never loads requests
+        from meshgate.client.a2a.remote import RemoteAgent
 
         try:
+            off_loop.preload("meshgate.client.a2a.transport")  # a hub with no outbounds never loads requests
             return RemoteAgent(
                 self.card_url,
                 self.token,
@@ -78,12 +79,15 @@ class RemoteSetup(NamedTuple):
                 extensions=self.extensions or None,
                 verify_card=self.card_keys or None,
                 endpoint=self.endpoint,
+                _parse=off_loop.parse,
             )
         except SetupError as error:
             raise RemoteError(str(error), "auth") from None
 
 
 class Remotes:
+    """A hub's clients for its outbounds, one each."""
+
     def __init__(self, store: Store, cluster: Cluster, stats: Stats, settings: Settings) -> None:
         self._store, self._cluster, self._stats, self._settings = store, cluster, stats, settings
         self._clients: dict[str, tuple[tuple[RemoteSetup, int], RemoteAgent]] = {}
@@ -240,6 +244,8 @@ class Remotes:
             self._stats.outbound_call(outbound.id, task, int((time.monotonic() - began) * 1e6), fault)
 
     def _remote(self, outbound: Outbound) -> "RemoteAgent":
+        """The row is read again: if it has moved, its new secrets must not go to its old address."""
+        outbound = self._store.live.get(Outbound, outbound.id) or outbound
         key = self._setup(outbound), outbound.card_at
         cached = self._clients.get(outbound.id)
         if cached is None or cached[0] != key:
@@ -263,6 +269,7 @@ class Remotes:
 
 
 def _oauth_client(fields: dict[str, str]) -> object:
+    off_loop.preload("meshgate.client.http.oauth")
     from meshgate.client.http.oauth import ClientCredentials
 
     return ClientCredentials(**fields)

@@ -202,7 +202,8 @@ def _code(error: BaseException) -> int:
 def _cure(error: Exception) -> str:
     if _code(error) == sqlite3.SQLITE_BUSY:
         return "Close the program that has it open"
-    if isinstance(error, OSError) or _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+    unwritable = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    if isinstance(error, OSError) or _code(error) in unwritable:
         return "Let the hub's user write to the file and its folder, on a disk that is not full or read-only"
     if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return "It is damaged, and nothing was changed. Restore a backup: meshgate restore --replace BACKUP"

@@ -32,7 +32,7 @@ MORE_AGENTS = '''
 import logging
 from dataclasses import dataclass
 from typing import Literal
-from meshgate import Agent, File, Rejected
+from meshgate import Agent, Rejected
 
 @dataclass
 class Line:
@@ -66,8 +66,6 @@ def check(turn):
 def wordy(turn):
     if turn.text == "no":
         raise Rejected("Not that.")
-    if turn.text == "files":
-        return [File(f"{number}.txt", content=b"x") for number in range(25)]
     turn.progress("p" * 600 + " end of progress")
     return "w" * 30_000 + " end of answer"
 

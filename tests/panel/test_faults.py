@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from meshgate import File, Hub
-from tests.panel.common import AGENTS, MORE_AGENTS, bearer, read
+from tests.panel.common import AGENTS, MORE_AGENTS, bearer, hurried, read
 from tests.remote.fake import CARD, Fake, http
 from tests.support.hubs import RunningHub, until
 
@@ -415,3 +415,19 @@ def test_an_approver_s_question_is_found_and_answered(tab, hub):
     tab.shows("#facts", task["id"][-8:])
     tab.open("activity?list=schedules")
     expect(tab.row("digest")).to_contain_text(re.compile(r"Europe/Berlin\s+Never\s+in \d+"))
+
+
+def test_an_agent_with_no_worker_and_a_queue_that_falls_behind_need_a_person(start_hub, tmp_path):
+    def needs():
+        page = hub.http.get(f"{hub.url}/panel/activity", headers=hub.admin).text
+        return re.findall(r'<li data-key="((?:unserved|behind) \w+)">', page)
+
+    hub = start_hub(AGENTS, **hurried(tmp_path, "views.attention", "BEHIND_MS", 1))
+    until(lambda: read(hub, "workers") and needs() == [])
+    for _ in range(2):
+        hub.send("helper", "/never", wait=False, contextId="one at a time")
+    until(lambda: needs() == ["behind helper"])
+    hub.kill()
+    del hub.settings["agents"]
+    hub.start()
+    until(lambda: needs() == ["unserved helper"])

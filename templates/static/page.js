@@ -17,6 +17,7 @@ export const $ = (id) => document.getElementById(id);
 let timer;
 let latest = 0;
 let shown;
+let lastTook = 0;
 let inPlace;
 let aimed; // the row whose button the pointer rests on
 let toastTimer;
@@ -70,7 +71,10 @@ export async function refresh() {
   $("offline").hidden = Boolean(fresh);
   if (movedTo) history.replaceState(null, "", movedTo);
   if (fresh) show(fresh, location.pathname + location.search);
-  const rest = PACES[fresh ? $("main").dataset.pace : "steady"]?.(performance.now() - began);
+  const took = performance.now() - began;
+  // One slow answer may only have waited for a hub to restart. It takes two to slow the page down.
+  const rest = PACES[fresh ? $("main").dataset.pace : "steady"]?.(Math.min(took, lastTook));
+  lastTook = took;
   if (rest) timer = setTimeout(refresh, Math.max(document.hidden ? HIDDEN_EVERY_MS : 0, rest));
 }
 

@@ -97,3 +97,18 @@ def test_a_database_that_is_down(start_hub):
         hub = start_hub(storage=server.new_database())
         server.kill()
         assert broken(hub)[0] == "storage"
+
+
+def test_a_damaged_store_is_named_by_doctor_status_and_the_panel(start_hub):
+    hub = start_hub(AGENTS)
+    hub.send("echo", "x" * 200_000)
+    hub.stop()
+    stored = bytearray((path := hub.home / "meshgate.sqlite").read_bytes())
+    start = stored.index(b"x" * 4000) // 4096 * 4096
+    stored[start : start + 8 * 4096] = bytes(8 * 4096)
+    path.write_bytes(stored)
+    check, cure = broken(hub.start())
+    assert check == "storage" and "damaged" in cure and "meshgate restore" in cure
+    assert "The store is damaged" in hub.http.get(f"{hub.url}/panel/inbound", headers=hub.admin).text
+    status = hub.cli("status")
+    assert "The store is damaged" in status.stdout + status.stderr

@@ -89,7 +89,7 @@ def _work(core: Core) -> Iterator[Metric]:
 def _health(core: Core) -> Iterator[Metric]:
     enabled = [one for one in catalog.outbounds(core) if one["enabled"]]
     connected = {(one["id"],): one["state"] == "connected" for one in enabled}
-    yield _gauge("outbound_up", "1 if its card was read at the last try.", "outbound", connected)
+    yield _gauge("outbound_up", "1 while its state is connected.", "outbound", connected)
     yield _gauge("storage_up", "0 while storage refuses writes.", "", {(): not core.store.fault})
     yield _gauge(
         "storage_damaged", "1 once damage has been found in the store.", "", {(): bool(core.store.damage)}

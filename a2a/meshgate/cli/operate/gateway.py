@@ -11,7 +11,7 @@ from meshgate.cli.operate.control import Control, View, controlling
 from meshgate.cli.operate.inbounds import inbound
 from meshgate.cli.operate.outbounds import outbound
 from meshgate.cli.operate.tables import fields, short, span, table, when
-from meshgate.errors import MeshgateError
+from meshgate.errors import MeshgateError, Refused
 from meshgate.wire import states
 
 __all__ = ["caller", "callers", "inbound", "outbound", "session", "sessions", "task", "tasks"]
@@ -73,7 +73,12 @@ _servers = table(
 def status(control: Control) -> None:
     """Show the hub, its workers, queues, schedules, inbounds and outbounds."""
     brief = {} if control.as_json else {"taskLimit": 1, "sessionLimit": 1}
-    control.show(control.read(**brief), lambda snapshot: _status(snapshot, control.api.url))
+    try:
+        snapshot = control.read(**brief)
+    except Refused as refusal:  # what callers are told of damage names no cure
+        refusal.args = (control.read("storage").get("damage", str(refusal)),)
+        raise
+    control.show(snapshot, lambda _: _status(snapshot, control.api.url))
 
 
 def _status(snapshot: View, url: str) -> Iterator[str]:

@@ -13,8 +13,9 @@ Job = Callable[[], object]
 
 
 class Pool:
-    """No job waits for another, yet a burst of quick ones runs on one thread, with no switch between them.
+    """Runs jobs in threads.
 
+    No job waits for another, yet a burst of quick ones runs on one thread, with no switch between them.
     While jobs are waiting, one further thread has been woken. If the running job blocks or takes long,
     that thread gets the interpreter, takes the next job, and wakes another.
 

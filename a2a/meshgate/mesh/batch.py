@@ -24,6 +24,8 @@ log = logging.getLogger("meshgate")
 
 
 class Batch:
+    """A member's messages and acknowledgements that wait for one write."""
+
     __slots__ = ("_drafts", "_me", "_mesh", "_outlet", "_size", "answers")
 
     def __init__(self, service: Mesh, me: Presence, outlet: Outlet) -> None:

@@ -24,6 +24,8 @@ _JOIN_WEIGHT = 10  # a join costs as much as its project is large, so fewer of t
 
 
 class Conversation:
+    """Reads one member's frames, and acts on them until its socket closes."""
+
     __slots__ = ("_credential", "_link", "_may_join", "_me", "_mesh", "_outlet", "_window")
 
     def __init__(

@@ -27,6 +27,8 @@ NO_CAUSE = Cause()
 
 
 class Draft:
+    """A checked message. Making one raises `Refused` if it breaks a rule."""
+
     __slots__ = ("cause", "reply_to", "search", "send", "size")
 
     def __init__(self, project: str, sender: str, send: mesh.Send, cause: Cause = NO_CAUSE):

@@ -27,6 +27,8 @@ def opened(message: Message) -> mesh.Message:
 
 
 class Exchange:
+    """Joins, leaves and posts, each as part of a transaction."""
+
     def __init__(self, mailbox_ttl_ms: int) -> None:
         self.answerers: dict[str, Answerer] = {}
         self.outcomes = OutcomeLog(self.answerers)

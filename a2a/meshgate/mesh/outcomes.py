@@ -31,7 +31,7 @@ class Answerer(Protocol):
 
 
 class OutcomeLog:
-    """A message is named by its run's first sequence, and its place in the run."""
+    """Records and reports outcomes. A message is named by its run's first sequence and its place there."""
 
     def __init__(self, answerers: Mapping[str, Answerer]) -> None:
         self._answerers = answerers

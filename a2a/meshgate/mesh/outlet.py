@@ -30,6 +30,8 @@ class Parcel(NamedTuple):
 
 
 class Outlet:
+    """The frames that wait for one member's socket, and the messages that it has yet to acknowledge."""
+
     __slots__ = (
         "_acknowledged",
         "_held",

@@ -20,7 +20,7 @@ def peer(presence: Presence) -> mesh.Peer:
 
 
 class MessageRun:
-    """Making one, and `add`, raise `Refused` before they have changed anything."""
+    """A run that is being stored. Making one, and `add`, raise `Refused` before they change anything."""
 
     def __init__(self, tx: Tx, sender: Presence, opening: Draft) -> None:
         self.sender, self.opening = sender, opening

@@ -15,6 +15,8 @@ from meshgate.wire.text import new_id, now_us
 
 
 class Mesh:
+    """The mesh, as the rest of the hub uses it."""
+
     def __init__(self, store: Store, cluster: Cluster, settings: Settings) -> None:
         self.store = store
         self.cluster = cluster

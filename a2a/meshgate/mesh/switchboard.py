@@ -18,6 +18,8 @@ FLUSH_FRAMES = 2000  # to one socket at a time
 
 
 class Switchboard:
+    """Routes each commit's notices to the outlets of the members that they concern."""
+
     def __init__(self, store: Store) -> None:
         # Those with frames to send. They are flushed after each commit, so a batch is one write each.
         self.touched: OrderedDict[Outlet, None] = OrderedDict()

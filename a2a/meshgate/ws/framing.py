@@ -17,7 +17,7 @@ Ending = tuple[int, str]  # a close code and its reason
 
 
 class Framing:
-    """`read` gives the messages, and notes in the public fields what else came."""
+    """One socket's frame parser. `read` gives the messages, and notes in public fields what else came."""
 
     __slots__ = ("_kind", "_masked", "_parser", "_pieces", "fault", "got_pong", "peer_close", "pong")
 

@@ -41,6 +41,8 @@ Wait = Callable[[int, bool, float], object]
 
 
 class LinkClosed(Exception):
+    """The WebSocket has closed, with this close code and reason."""
+
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(f"{reason or 'closed'} ({code})")
         self.code = code
@@ -66,7 +68,7 @@ def _poll(descriptor: int, writing: bool, seconds: float) -> None:
 
 
 class Link:
-    """Use it in a `with`. One thread at a time calls `receive`, and none does once the `with` is left."""
+    """An open WebSocket, for use in a `with`. One thread at a time calls `receive`, and only inside it."""
 
     def __init__(
         self, websocket: Base, *, max_frame: int, max_backlog: int = MAX_BACKLOG_BYTES, wait: Wait = _poll

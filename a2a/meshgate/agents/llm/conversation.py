@@ -24,7 +24,7 @@ Exchange = list[Chat]  # a user's message, and all that followed from it
 
 
 def recall(turn: Turn, characters: int) -> list[Exchange]:
-    """From the session, which has images and tool calls too; or, once that has closed, from storage."""
+    """Earlier exchanges: from the session, with images and tool calls; or else from storage, as text."""
     if not characters:
         return []
     return turn.session[_KEY] if _KEY in turn.session else _newest(_exchanges(turn.history), characters)

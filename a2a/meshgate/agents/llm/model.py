@@ -36,6 +36,8 @@ class Completion(NamedTuple):
 
 
 class Model:
+    """A client for one model on one server."""
+
     def __init__(self, name: str, endpoint: ModelEndpoint, request: Mapping[str, Any]) -> None:
         self._name, self._request, self._has_key = name, dict(request), bool(endpoint.key)
         key = endpoint.key or "none"  # the library wants one, and a local server does not look at it

@@ -24,7 +24,7 @@ class TokenPlace(NamedTuple):
 
 
 class RemoteCredentials:
-    """`given_urls` are the URLs that the caller gave. Their origins alone are sent a secret."""
+    """A token, headers and an auth object. They go only to the origins of `given_urls`, the caller's own."""
 
     def __init__(
         self, given_urls: list[str], token: str | None, headers: Mapping[str, str], auth: Any

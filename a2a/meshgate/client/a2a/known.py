@@ -25,7 +25,7 @@ is_uri = re.compile(r"[!-+\--~]{1,2000}").fullmatch  # visible ASCII but the com
 
 
 class KnownAgent:
-    """`versions` are those that `interface` may be called in, should it refuse its own."""
+    """A remote agent with its card. `versions` are those to try if `interface` refuses its own."""
 
     def __init__(
         self,

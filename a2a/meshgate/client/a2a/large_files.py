@@ -60,7 +60,7 @@ class FileRoutes:
 
 
 def routes(transport: "Transport", card: a2a.AgentCard, endpoint: str, seconds: float) -> FileRoutes | None:
-    """They are at the origin that we call, which a hub may know by another name."""
+    """The card's file routes, moved to the origin that we call, since a hub may know it by another name."""
     for extension in card.capabilities.extensions:
         match extension.params:
             case {"url": str(url), "maxBytes": int(max_bytes)} if extension.uri == FILES_EXTENSION:
@@ -74,7 +74,7 @@ def parts_of(files: list[File], room: int, hub: FileRoutes | None, deadline: Dea
     """Each file is inline while there is `room` for its bytes."""
     parts = []
     for given in files:
-        with _within_reach(given) as file:
+        with _downloaded(given) as file:
             if hub and file.url is None and file.size > room:
                 parts.append(hub.upload(file, deadline))
             else:
@@ -84,7 +84,7 @@ def parts_of(files: list[File], room: int, hub: FileRoutes | None, deadline: Dea
 
 
 @contextmanager
-def _within_reach(file: File) -> Iterator[File]:
+def _downloaded(file: File) -> Iterator[File]:
     """A file that some hub holds for us is copied, since the agent could not follow its link."""
     if not file.download:
         yield file

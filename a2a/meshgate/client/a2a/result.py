@@ -17,6 +17,8 @@ FileOf = Callable[[Part], File]
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A remote task's state and answer, or a direct reply."""
+
     state: str
     parts: list[Part]  # the answer, or the open question
     task_id: str = ""

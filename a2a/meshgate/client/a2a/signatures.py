@@ -15,7 +15,7 @@ CardKeys = str | os.PathLike[str] | dict[str, Any]
 
 
 class CardVerifier:
-    """Raises `ValueError` if `keys` holds no public key."""
+    """Checks cards against public keys. Raises `ValueError` if `keys` holds none."""
 
     def __init__(self, keys: CardKeys) -> None:
         try:

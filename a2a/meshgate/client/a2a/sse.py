@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class ServerEvent(NamedTuple):
+    """One event of a stream."""
+
     data: bytes
     id: bytes  # the last one given in this stream, by this event or an earlier one
 

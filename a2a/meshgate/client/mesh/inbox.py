@@ -19,8 +19,9 @@ _REMEMBERED_ANSWERS = 2 * _MAIL_COUNT
 
 
 class Inbox:
-    """Mail, which the hub offers again until it is answered, is answered when the program has taken it.
+    """A member's received messages. To answer one is to acknowledge it to the hub.
 
+    Mail, which the hub offers again until it is answered, is answered when the program has taken it.
     So is everything, if `late`. Otherwise a message is answered as soon as it is in here.
     """
 

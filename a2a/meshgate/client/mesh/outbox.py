@@ -74,7 +74,10 @@ class Sent:
 
 
 class MemberOutbox:
-    """A new socket is sent all that is still open: the hub knows a repeat, and tells its outcomes again."""
+    """A member's unfinished sends.
+
+    After a reconnection all are sent again. The hub recognises a repeat, and tells its outcomes again.
+    """
 
     def __init__(self) -> None:
         self.resent_asks: set[str] = set()  # resent questions, whose answers may come before their refs

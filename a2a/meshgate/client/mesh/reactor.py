@@ -17,6 +17,8 @@ TICK_SECONDS = 1.0
 
 
 class Reactor:
+    """The reader thread and the callback pool, which all members of a process share."""
+
     _selector: selectors.BaseSelector | None
 
     def __init__(self) -> None:

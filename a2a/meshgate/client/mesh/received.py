@@ -17,6 +17,8 @@ from meshgate.wire.text import iso
 
 
 class Received(msgspec.Struct, gc=False):
+    """A message with its text unpacked and its attachments on disk."""
+
     text: str
     wire: Message
     _files: Sequence[File] = ()

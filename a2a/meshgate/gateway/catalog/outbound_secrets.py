@@ -74,7 +74,7 @@ def with_oauth(tx: Tx, outbound: Outbound, client: dict[str, str], secret: str) 
 
 
 def without_any(tx: Tx, outbound: Outbound) -> Outbound:
-    """It also stops using the variable that is named after it."""
+    """Removes all its secrets. It also stops using the environment variable that is named after it."""
     credentials.forget(tx, outbound)
     outbound = with_oauth(tx, with_headers(tx, outbound, dict.fromkeys(outbound.header_names)), {}, "")
     return replace(outbound, token_name="", moved=True)
@@ -85,7 +85,7 @@ def _header(name: str) -> str:
 
 
 def _name(outbound: Outbound, key: str) -> str:
-    """No token can be given a name with a colon, so none can be made to stand for one of these."""
+    """A secret's name in the store. A token's name has no colon, so none can be made to stand for this."""
     return f"outbound:{outbound.id}:{key}"
 
 

@@ -150,7 +150,7 @@ def _free_prefix(live: Memory, outbound: Outbound) -> str:
 
 
 def _refuse_typo(field: str, name: str, known: list[str], cure: str) -> None:
-    """A name that is not known yet is taken, unless it is nearly one that is."""
+    """Refuses an unknown name that is nearly a known one. Any other may be created later."""
     if name and name not in known and (hint := did_you_mean(name, known, cutoff=0.75)):
         raise BadRequest(f"{field}: there is no {field} {quoted(name)}.{hint} If not, {cure}.", field=field)
 

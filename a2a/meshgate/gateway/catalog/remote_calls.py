@@ -106,7 +106,8 @@ class Remotes:
         """Reads the card again. A failure is stored as `last_error`, and the last good card stays."""
         seen = outbounds.need(self._store.live, outbound_id)
         self._tried[seen.id] = time.monotonic()
-        began, news, mended = now_us(), dict[str, Any](), set[str]()
+        began, news = now_us(), dict[str, Any]()
+        mended = set[str]()  # the causes of a failed call that this card shows to be over
         try:
             setup = self._setup(seen)
             remote = setup.client(min(self.timeout(seen), CARD_SECONDS))
@@ -173,7 +174,7 @@ class Remotes:
         task: str,
         traceparent: str = "",
     ) -> Result:
-        """Killing the greenlet that is in here cancels the remote task."""
+        """Sends a message, and waits for its result. Killing the calling greenlet cancels the remote task."""
         key = outbound.id, conversation
         known = self._store.read(lambda db: db.get(RemoteContext, key)) if conversation else None
         metadata = metadata | ({a2a.CHAIN_KEY: chain} if chain else {})

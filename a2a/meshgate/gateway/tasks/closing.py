@@ -20,7 +20,10 @@ _Items = Generator[list[_Item], None, None]
 
 
 def reshaped(stream: _Items, version: str, request: object) -> _Items:
-    """No whole artifact closes a 0.3 stream, since CrewAI and LiteLLM would add it to the chunks before."""
+    """The stream as this request's client needs it.
+
+    No whole artifact closes a 0.3 stream, since CrewAI and LiteLLM would add it to the chunks before.
+    """
     options = request.configuration if isinstance(request, SendMessageRequest) else None
     modes = options.accepted_output_modes if options else []
     if modes and all(mode.endswith("json") for mode in modes):

@@ -18,7 +18,7 @@ class Manner(NamedTuple):
 
 
 def after(refusal: RemoteError, tried: Manner, card: AgentCard, other_version: str) -> Manner | None:
-    """`other_version` is the one that has not been tried, if there is one."""
+    """The manner to try next, or None. `other_version` is the A2A version not yet tried, if any."""
     skills = [skill.id for skill in card.skills]
     # The dsh-a2a gateway takes a message with no skill to be for "chat", even if it has no such skill.
     wants_skill = refusal.cause in ("invalid_params", "protocol") and 'skill "chat"' in str(refusal)

@@ -49,7 +49,7 @@ class Home:
 
         A stale address is never given: whoever took the port since must not be sent the token.
         """
-        if not is_held(self.lock_file):
+        if not (is_held(self.address_file) or is_held(self.lock_file)):
             return None
         try:
             found: dict[str, Any] = json.loads(self.address_file.read_bytes())

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import requests
 
+from meshgate.home import Home
 from tests.support.hubs import MESHGATE, ROOT, clean_env, free_port, gone, until
 from tests.support.protocol3 import Socket
 
@@ -159,9 +160,12 @@ def test_the_port_walk(start_hub, tmp_path):
 @pytest.mark.parametrize("command", [[*MESHGATE, "serve"], [*BARE, "-k", "gevent"]])
 def test_a_home_has_one_hub(start_hub, tmp_path, command):
     hub = start_hub()
-    said = refusal(tmp_path, command, MESHGATE_HOME=str(hub.home))
-    assert f"pid {hub.pid} at {hub.url}" in said
-    assert "redis_url" in said
+    for _ in ("with its lock file", "and without"):
+        said = refusal(tmp_path, command, MESHGATE_HOME=str(hub.home))
+        assert f"pid {hub.pid} at {hub.url}" in said
+        assert "redis_url" in said
+        (hub.home / "hub.lock").unlink()
+        assert Home(hub.home).running_hub()["url"] == hub.url
     assert hub.cli("hub").returncode == 0
 
 

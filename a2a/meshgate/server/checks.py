@@ -44,7 +44,8 @@ def home_is_free(home: Home, settings: Settings) -> None:
 def take_home(home: Home, settings: Settings, master: int) -> int:
     """Waits for a hub of the same master, which is the one that a reload is replacing."""
     deadline = time.monotonic() + _ORPHAN_SECONDS
-    while (lock := locks.acquire(home.lock_file, wait=0.1, shared=bool(settings.redis_url))) is None:
+    while (lock := _lock_home(home, shared=bool(settings.redis_url))) is None:
+        time.sleep(0.02)
         holder = home.running_hub()
         if time.monotonic() > deadline and not (holder and holder["master"] == master):
             who = (
@@ -58,3 +59,10 @@ def take_home(home: Home, settings: Settings, master: int) -> int:
     if not settings.redis_url:
         home.address_file.unlink(missing_ok=True)
     return lock
+
+
+def _lock_home(home: Home, *, shared: bool) -> int | None:
+    """A running hub also locks its address file, which counts if its lock file was deleted."""
+    if not shared and locks.is_held(home.address_file):
+        return None
+    return locks.acquire(home.lock_file, shared=shared)

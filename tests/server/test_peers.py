@@ -5,8 +5,10 @@ import hashlib
 import http.client
 import json
 import select
+import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -55,6 +57,20 @@ def test_a_peer_that_drips_or_is_silent_is_cut_off(servers):
     with ThreadPoolExecutor(len(drips) * len(servers)) as pool:
         told = [[pool.submit(drip, server, *how) for how in drips] for server in servers]
     assert [[one.result()[9:12] for one in row] for row in told] == [list(drips.values())] * len(servers)
+
+
+def test_a_tls_peer_that_drips_its_handshake_or_a_record_is_cut_off(ours_with_tls):
+    def bare():
+        return socket.create_connection(("127.0.0.1", ours_with_tls.port))
+
+    def beneath_tls():
+        return socket.socket(fileno=ours_with_tls.connect().detach())
+
+    handshake, data = b"\x16\x03\x01\x20\x00", b"\x17\x03\x03\x20\x00"  # each begins a record of 8 KiB
+    drips = [(bare, b"", b""), (bare, handshake, b"\x01"), (beneath_tls, data, b"a"), (bare, head(), b"")]
+    with ThreadPoolExecutor(len(drips)) as pool:
+        list(pool.map(lambda how: drip(SimpleNamespace(connect=how[0]), *how[1:]), drips))
+    assert state(ours_with_tls) and "Traceback" not in ours_with_tls.log.read_text()
 
 
 def test_a_peer_that_stops_reading_is_cut_off(servers):

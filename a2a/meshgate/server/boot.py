@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.base import Worker
 
-from meshgate import settings
+from meshgate import locks, settings
 from meshgate.errors import MeshgateError, SetupError
 from meshgate.home import Home
 from meshgate.server import checks, supervision
@@ -79,8 +79,11 @@ def _start(worker: Any) -> Any:
         hub.start(core)
     if not getattr(worker, "uses_own_loop", False):
         app.wsgi_app = slow_peers.guarded(app.wsgi_app)  # type: ignore[method-assign, assignment]
+    if not hasattr(worker, "uses_own_loop"):  # our own worker class does this itself
+        slow_peers.bound_handshakes(worker.cfg)
     url = _local_url(worker)
     home.announce(url, worker.ppid)
+    locks.acquire(home.address_file, wait=1, shared=True)  # shows that we run, even if hub.lock is deleted
     fresh = bool(chosen.agents) and supervision.start(home, worker.ppid)
     agents = _supervised_agents(home, worker) if chosen.agents else []
     gevent.spawn(_open, core, inbounds, worker, url, agents, fresh)
@@ -209,9 +212,8 @@ def _stop_on_signals(stop_hub: Callable[[], None], worker: Any) -> None:
 
     for number in (signal.SIGTERM, signal.SIGQUIT):
         gevent.signal_handler(number, stop)
-    signal.signal(
-        signal.SIGINT, lambda *_: None
-    )  # Ctrl-C reaches the master too, which has the worker drain first
+    # Ctrl-C reaches gunicorn's master too, which lets the agents finish and then sends SIGTERM.
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def _give_up(worker: Any, error: MeshgateError) -> NoReturn:

@@ -50,11 +50,7 @@ class Channel:
 
     def receive(self, deadline: float) -> bytes:
         """A socket's own timeout starts again with every byte, so this takes a deadline."""
-        if (seconds := deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        self.socket.settimeout(seconds)
-        data: bytes = self.socket.recv(READ_BYTES)
-        return data
+        return self._receive(READ_BYTES, deadline - time.monotonic())
 
     def receive_body(self, most: int) -> bytes:
         """At least one byte."""
@@ -64,11 +60,8 @@ class Channel:
         if self._received >= PIECE_BYTES:
             self._patience, self._received = PIECE_SECONDS, 0
             let_others_run()
-        if self._patience <= 0:
-            raise TimeoutError
         began = time.monotonic()
-        self.socket.settimeout(self._patience)
-        data: bytes = self.socket.recv(min(most, PIECE_BYTES))
+        data = self._receive(min(most, PIECE_BYTES), self._patience)
         if not data:
             raise ConnectionResetError("the peer hung up before the end of its body")
         self._patience -= time.monotonic() - began
@@ -100,6 +93,18 @@ class Channel:
         self._late.close()
         with suppress(OSError):
             self.socket.close()
+
+    def _receive(self, most: int, seconds: float) -> bytes:
+        if seconds <= 0:
+            raise TimeoutError
+        self.socket.settimeout(seconds)
+        data: bytes
+        if self.tls:  # one read waits for a whole record, and each of its bytes restarts the socket's timeout
+            with gevent.Timeout(seconds, TimeoutError):
+                data = self.socket.recv(most)
+        else:
+            data = self.socket.recv(most)
+        return data
 
     def _send_piece(self, piece: bytes | memoryview) -> None:
         if self._sent >= PIECE_BYTES:

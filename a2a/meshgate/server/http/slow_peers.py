@@ -1,4 +1,4 @@
-"""Bounds slow peers under gunicorn's own connection loop, which would wait for them for ever."""
+"""Bounds slow peers where gunicorn would wait for ever: in a TLS handshake, and in its connection loop."""
 
 import errno
 import socket
@@ -8,10 +8,33 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication
 
 import gevent
+import gevent.ssl
 
 from meshgate.server.http import channel as limits
 from meshgate.server.http.channel import PIECE_BYTES, let_others_run
 from meshgate.server.http.head import Environ
+
+
+def bound_handshakes(cfg: Any) -> None:
+    """Call it before the worker listens. `cfg` is gunicorn's."""
+    make_context = cfg.ssl_context
+
+    def bounded(config: Any, default: Any) -> Any:
+        context = make_context(config, default)
+        context.sslsocket_class = _TimedTlsSocket
+        return context
+
+    cfg.set("ssl_context", bounded)
+
+
+class _TimedTlsSocket(gevent.ssl.SSLSocket):  # type: ignore[misc]
+    def do_handshake(self) -> None:
+        try:
+            with gevent.Timeout(limits.PIECE_SECONDS, TimeoutError):
+                super().do_handshake()
+        except OSError:
+            self.close()
+            raise gevent.GreenletExit from None  # for any other error, gevent would print a traceback
 
 
 def guarded(app: WSGIApplication) -> WSGIApplication:

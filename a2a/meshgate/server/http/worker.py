@@ -41,6 +41,12 @@ class HttptoolsWorker(GeventWorker):
 
         return HttpServer(self)
 
+    def run(self) -> None:
+        from meshgate.server.http.slow_peers import bound_handshakes
+
+        bound_handshakes(self.cfg)
+        super().run()
+
     def handle(self, listener: Any, client: Any, addr: Any) -> None:
         if self.uses_own_loop:
             self._server.serve(client, addr)

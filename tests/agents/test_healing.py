@@ -57,6 +57,10 @@ AGENTS = """
             time.sleep(600)
         return str(os.getpid())
 
+    @agent(retries=1)
+    def twice(turn):
+        return once(turn)
+
     @agent
     def pool(turn):
         for method, setup in [("fork", None), ("spawn", None), ("fork", os.setsid)]:
@@ -135,6 +139,21 @@ def test_after_a_crash_the_suspects_run_apart_in_workers_that_then_exit(site, tm
     assert worker_pid(hub) not in apart
     assert "in risky" in hub.log
     until(lambda: [child.pid for child in site.supervisor.children()] == [worker_pid(hub)])
+
+
+def test_a_suspect_finishes_apart_though_the_main_worker_dies_again(site, tmp_path):
+    hub, pids = site.hub, tmp_path / "pids"
+    first = str(worker_pid(hub))
+    task = hub.send("twice", str(tmp_path), wait=False)["id"]
+    until(lambda: pids.exists() and pids.read_text() == first)
+    os.kill(int(first), signal.SIGKILL)
+    until(lambda: pids.read_text() not in ("", first))
+    apart, second = pids.read_text(), psutil.Process(worker_pid(hub))
+    second.kill()
+    until(lambda: gone(second))
+    until(lambda: hub.send("pid")["status"]["state"] == "TASK_STATE_COMPLETED")
+    (tmp_path / "go").touch()
+    assert (text_of(settled(hub, "twice", task)), pids.read_text()) == ("finished", apart)
 
 
 def test_a_wedged_worker_dies_with_its_supervisor(site):

@@ -56,8 +56,11 @@ class JsonFiles(Sqlite):
                 snapshot = lines.Dump(file, str(self._snapshot))
                 found = snapshot.format if migrate else FORMAT
                 open_json(self, folder, found, partial(self._replay, snapshot), self._begin_compaction)
-        except self.faults as error:
-            raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
+        except BaseException as error:
+            shutil.rmtree(self._scratch, ignore_errors=True)  # it may be what has filled the disk
+            if isinstance(error, self.faults):
+                raise SetupError(f"Cannot open the JSON store in {folder}: {error}.") from None
+            raise
 
     def begin(self) -> list[Commit]:
         if self._length > self._compact_at and not self._compaction and time.monotonic() > self._retry_at:

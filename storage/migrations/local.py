@@ -21,6 +21,9 @@ from meshgate.storage.rows import FORMAT
 from meshgate.storage.tables import TABLES, Table
 
 SPARE_BYTES = 1 << 20
+# The free disk that a migration needs, as a multiple of the store's size.
+SQLITE_ROOM = 2
+JSON_ROOM = 6  # most of it for the scratch index, whose WAL holds the old rows and the new
 
 log = logging.getLogger("meshgate")
 
@@ -44,13 +47,15 @@ def open_json(
         sql.rewrite(backend.writer, streams.EVENTS, found, progress)
         sql.create_indexes(backend.writer, streams.EVENTS, progress)
         backend.writer.driver.commit()
+        backend.writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()  # frees the room for the copy
         progress.begin("keeping a copy")
-        copy = Path(shutil.copytree(folder, drafts / folder.name))
-        for path in (*copy.iterdir(), copy):
-            sync(path)
+        (copy := drafts / folder.name).mkdir(0o700)
+        for path in filter(Path.is_file, folder.iterdir()):  # `copytree` would hide that the disk is full
+            sync(Path(shutil.copy2(path, copy)))
+        sync(copy)
         _keep(copy, found)
 
-    with reported(str(folder), found) as progress, _drafts_beside(folder, found) as drafts:
+    with reported(str(folder), found) as progress, _drafts_beside(folder, found, JSON_ROOM) as drafts:
         backend.in_thread(prepare)
         progress.begin("writing", sum(map(backend.writer.count, TABLES)))
         for progress.done, _ in enumerate(compact()):
@@ -69,7 +74,7 @@ def migrate_sqlite(db: Connection, path: Path, in_thread: Callable[..., None], *
 def _replace_file(old: Connection, path: Path, found: int, progress: Progress) -> None:
     """Every row is read, so damage cannot pass. `old` holds the file's exclusive lock until it is closed."""
     old.driver.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-    with _drafts_beside(path, found) as drafts:
+    with _drafts_beside(path, found, SQLITE_ROOM) as drafts:
         draft = drafts / "draft"
         draft.touch(0o600)
         new = Connection(sqlite3.connect(draft, isolation_level=None), old.dialect)
@@ -108,12 +113,12 @@ def _fill(new: Connection, old: Connection, table: Table, found: int, progress: 
 
 
 @contextmanager
-def _drafts_beside(store: Path, found: int) -> Iterator[Path]:
+def _drafts_beside(store: Path, found: int, room: int) -> Iterator[Path]:
     """A folder to work in, once the disk is seen to have room. `store` is a file or a folder."""
     drafts = store.with_name(".migrating")
     shutil.rmtree(drafts, ignore_errors=True)
     files = store.iterdir() if store.is_dir() else store.parent.glob(f"{store.name}*")
-    needed = 2 * sum(path.stat().st_size for path in files) + SPARE_BYTES
+    needed = room * sum(path.stat().st_size for path in files) + SPARE_BYTES
     if (free := shutil.disk_usage(store).free) < needed:
         raise _no_room(store, f"it needs {needed / 1e6:,.0f} MB free, and there are {free / 1e6:,.0f} MB")
     try:

@@ -177,6 +177,16 @@ def test_a_disk_that_fills_during_the_copy_is_named(old, monkeypatch):
     refused_unchanged(old, "too little disk.*became full")
 
 
+@pytest.mark.parametrize("kind", ["json"])
+def test_a_disk_that_fills_is_left_without_the_scratch_index(old, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", fail)
+    refused_unchanged(old, "too little disk.*became full")
+    assert [path.name for path in old.home.iterdir() if path.is_dir()] == ["json"]
+
+
 @pytest.mark.parametrize("kind", ["sqlite"])
 def test_a_disk_that_fills_during_the_conversion_is_named(old, monkeypatch):
     fill = local._fill

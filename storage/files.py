@@ -18,7 +18,7 @@ from meshgate.storage.transaction import Tx
 from meshgate.wire.text import now_us
 
 ROW_BYTES = 4096  # what a file is charged beside its size, so that empty ones fill a quota too
-CHUNKS_A_WRITE = 16
+CHUNKS_A_WRITE = 4  # every other write waits behind these, and SQLite may overwrite them with zeros
 _AT_ONCE = 1  # as `expires`
 
 

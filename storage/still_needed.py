@@ -44,19 +44,20 @@ def finished_tasks(db: Connection) -> Iterator[Task]:
 
 
 def messages(backend: Backend) -> NeededMessages:
-    """Those that wait for someone, that an unfinished task answers, or whose reply one awaits.
+    """Those that wait for someone, or that an unfinished task answers, awaits a reply to, or may read again.
 
     It reads one moment, since a message passes from one of these to another.
     """
     sequences = defaultdict[str, set[int]](set)
     with backend.snapshot() as db:
         since, tasks = now_us(), set()
-        for task_id, project, sequence, active, queued in _unfinished(
-            db, "id project mesh_sequence active submitted"
-        ):
+        columns = "id active submitted executor preset project mesh_sequence shared_input answer_sequence"
+        for task_id, active, queued, executor, preset, project, *named in _unfinished(db, columns):
             tasks.add(task_id)
-            sequences[project].add(sequence)
+            sequences[_history_of(executor, preset, project)].update(named)
             since = min(since, queued) if active else since
+        for child in finished_tasks(db):  # its parent reads the answer again at each replay
+            sequences[_history_of(child.executor, child.preset, child.project)].add(child.answer_sequence)
         for reply in db.each(AwaitedReply):
             if reply.task in tasks:
                 sequences[reply.project].add(reply.sequence)
@@ -66,6 +67,11 @@ def messages(backend: Backend) -> NeededMessages:
         for run in unanswered:
             sequences[run.project].add(run.first)
     return NeededMessages(since, sequences)
+
+
+def _history_of(executor: str, preset: str, project: str) -> str:
+    """The project that has a task's messages. A member's preset is `mesh:<project>/<name>`."""
+    return preset.partition(":")[2].partition("/")[0] if executor == "member" else project
 
 
 def _unfinished(db: Connection, columns: str, **where: Any) -> Iterator[tuple[Any, ...]]:

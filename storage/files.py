@@ -19,7 +19,7 @@ from meshgate.wire.text import now_us
 
 ROW_BYTES = 4096  # what a file is charged beside its size, so that empty ones fill a quota too
 CHUNKS_A_WRITE = 4  # every other write waits behind these, and SQLite may overwrite them with zeros
-_AT_ONCE = 1  # as `expires`
+_AT_ONCE = 1  # an `expires` that has long passed; 0 would mean never
 
 
 def charge(tx: Tx, owner: str, size: int) -> None:
@@ -42,9 +42,9 @@ def condemn(tx: Tx, file_id: str) -> None:
 
 def unlink(tx: Tx, task_id: str) -> None:
     """For a task that is being deleted. A file goes with the last task that has it."""
-    links = (
-        tx.find(FileLink, task=task_id) if tx.get(Setting, FILE_ID_PREFIX) else []
-    )  # or it never had files
+    if not tx.get(Setting, FILE_ID_PREFIX):  # this store has never had a file
+        return
+    links = tx.find(FileLink, task=task_id)
     for link in links:
         tx.delete(link)
     for file_id in {link.file for link in links}:

@@ -33,6 +33,7 @@ def handlers(hub: HubLine) -> grpc.GenericRpcHandler:
         if method.server_streaming
         else grpc.unary_unary_rpc_method_handler(_Method(hub, method).unary)
         for method in service.methods
+        if method.name in rpc.OPERATIONS  # a later SDK may have more
     }
     return grpc.method_handlers_generic_handler(service.full_name, table)
 

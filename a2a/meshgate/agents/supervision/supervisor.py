@@ -58,8 +58,8 @@ class Supervisor:
     def run(self) -> int:
         """Gives the exit status: 1 if the agents never loaded, or the hub refused them."""
         while True:
-            self._obey()
-            self._tend()
+            self._heed_signals()
+            self._check_workers()
             if not self._stopping:
                 self._renew()
                 self._keep_apart()
@@ -68,7 +68,8 @@ class Supervisor:
             starting = [child.line.fileno() for child in self._children if not child.names]
             self._signals.wait(_TICK_SECONDS, () if self._stopping else starting)
 
-    def _obey(self) -> None:
+    def _heed_signals(self) -> None:
+        """Passes a stop on to the workers."""
         if self._signals.stop or self._orphaned():
             self._stop()
         if not self._quitting and self._signals.at_once:
@@ -82,7 +83,8 @@ class Supervisor:
         for child in self._children:
             self._retire(child)
 
-    def _tend(self) -> None:
+    def _check_workers(self) -> None:
+        """Reads each worker's reports, and deals with those that have exited or are wedged."""
         # Time in which this process did not run either, as on a frozen machine, counts against no worker.
         before, self._looked_at = self._looked_at, time.monotonic()
         elapsed = min(self._looked_at - before, messages.BEAT_SECONDS)
@@ -94,7 +96,7 @@ class Supervisor:
                 self._children.remove(child)
                 self._exited.append(child)
                 if not self._stopping:
-                    self._mourn(child, child.status)
+                    self._handle_exit(child, child.status)
             elif child.silent_seconds > self._wedged_seconds:
                 child.silent_seconds = -float("inf")
                 say(
@@ -113,7 +115,8 @@ class Supervisor:
             self._announced = True
             self._on_ready(current.names)
 
-    def _mourn(self, child: WorkerProcess, status: int) -> None:
+    def _handle_exit(self, child: WorkerProcess, status: int) -> None:
+        """Says why a worker has exited, and decides when another starts."""
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         if not self._names:
             self._stop(failed=True)
@@ -135,6 +138,7 @@ class Supervisor:
                 self._spare_at = time.monotonic() + _LONGEST_PAUSE
 
     def _renew(self) -> None:
+        """Starts a main worker if there is none, or a replacement after an edit or for a crowded one."""
         if self._current and self._current.draining:  # someone has signalled the worker itself
             if not self._orders.beside_hub:
                 return self._stop()

@@ -19,7 +19,7 @@ from meshgate.cli.operate.control import PATH, Control, controlling
 from meshgate.cli.operate.durations import in_ms
 from meshgate.client.http.hub_api import HubApi
 from meshgate.errors import HubUnreachable, MeshgateError, RemoteError, SetupError
-from meshgate.home import Home, private
+from meshgate.home import Home, full_sync, private, sync
 
 LONG_SECONDS = 600.0
 _BROKE_OFF = "The backup broke off, and no file was written. See the hub's log."
@@ -109,10 +109,11 @@ def _save(source: Source, file: Path) -> int:
                 bar.update(more := piece.count(b"\n"))
                 count, tail = count + more, (tail + piece[-100:])[-100:]
             output.flush()
-            os.fsync(output.fileno())
+            full_sync(output.fileno())
         if not re.search(rb'\n\{"end":%d,.*\n\Z' % (count - 2), tail):
             raise MeshgateError(_BROKE_OFF)
         draft.replace(file)
+    sync(file.parent)
     return count - 2
 
 

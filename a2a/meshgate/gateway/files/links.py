@@ -25,7 +25,7 @@ def owner_of(uploader: Principal | Task) -> str:
 
 
 def caller_of(owner: str, inbound: str) -> str:
-    """The reader for the owner of tasks. Two owners mean other people at each inbound."""
+    """The reader for a task's owner. An inbound's token, and strangers, are other people at each inbound."""
     return f"{owner}:{inbound}" if owner in (INBOUND_TOKEN, STRANGERS) else owner
 
 

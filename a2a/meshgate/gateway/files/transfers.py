@@ -17,6 +17,7 @@ from meshgate.storage.store import Store
 from meshgate.storage.transaction import Tx
 from meshgate.wire import states
 
+# How long an upload is kept, in microseconds: one that no message has named, and one that has stalled.
 UNSENT_US = 86_400 * 1_000_000
 UNFINISHED_US = 300 * 1_000_000  # from its last chunk; the server drops a slow sender well before that
 

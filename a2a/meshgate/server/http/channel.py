@@ -3,6 +3,7 @@
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -98,12 +99,12 @@ class Channel:
         if seconds <= 0:
             raise TimeoutError
         self.socket.settimeout(seconds)
-        data: bytes
-        if self.tls:  # one read waits for a whole record, and each of its bytes restarts the socket's timeout
-            with gevent.Timeout(seconds, TimeoutError):
-                data = self.socket.recv(most)
-        else:
-            data = self.socket.recv(most)
+        receive: Callable[[int], bytes] = self.socket.recv
+        if not self.tls:
+            return receive(most)
+        # One read waits for a whole TLS record, and each of its bytes restarts the socket's timeout.
+        with gevent.Timeout(seconds, TimeoutError):
+            data = receive(most)
         return data
 
     def _send_piece(self, piece: bytes | memoryview) -> None:

@@ -27,8 +27,8 @@ def bound_handshakes(cfg: Any) -> None:
     cfg.set("ssl_context", bounded)
 
 
-class _TimedTlsSocket(gevent.ssl.SSLSocket):  # type: ignore[misc]
-    def do_handshake(self) -> None:
+class _TimedTlsSocket(gevent.ssl.SSLSocket):
+    def do_handshake(self) -> None:  # type: ignore[override]  # gevent's takes no `block`
         try:
             with gevent.Timeout(limits.PIECE_SECONDS, TimeoutError):
                 super().do_handshake()

@@ -3,8 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import gevent
@@ -15,6 +14,7 @@ PIECE_SECONDS = 30.0  # that a peer may keep us waiting, in all, while it sends 
 LINGER_SECONDS = 5.0
 READ_BYTES = 64 << 10
 _WRITE_COST = 4096  # a small write keeps the event loop about as long as so many bytes of a large one
+_NO_TIMER = nullcontext()
 _READABLE = 1  # the event of a gevent watcher
 
 
@@ -99,12 +99,9 @@ class Channel:
         if seconds <= 0:
             raise TimeoutError
         self.socket.settimeout(seconds)
-        receive: Callable[[int], bytes] = self.socket.recv
-        if not self.tls:
-            return receive(most)
         # One read waits for a whole TLS record, and each of its bytes restarts the socket's timeout.
-        with gevent.Timeout(seconds, TimeoutError):
-            data = receive(most)
+        with gevent.Timeout(seconds, TimeoutError) if self.tls else _NO_TIMER:
+            data: bytes = self.socket.recv(most)
         return data
 
     def _send_piece(self, piece: bytes | memoryview) -> None:

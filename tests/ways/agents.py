@@ -116,3 +116,15 @@ async def approve(order_id: int, invoice: File, turn: Turn) -> Receipt:
 @agent(project="main", broadcasts=False)
 def quiet(text: str) -> str:
     return "Only to you."
+
+
+@agent
+def compare(old: File, turn: Turn, new: File | None = None) -> list[str]:
+    """Asks for the new file and then for a yes, and spoils its copy of the old one each time."""
+    seen = [
+        f"{one.name} {one.media_type} {one.size} {one.content[-3:].decode()}" for one in (old, new) if one
+    ]
+    old.path.write_text("spoilt")
+    if turn.text != "yes":
+        raise InputRequired("Sure?" if new else "With what?")
+    return seen

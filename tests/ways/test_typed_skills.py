@@ -65,6 +65,21 @@ def test_a_durable_skill_has_its_arguments_and_files_after_a_question(hub):
         assert remote.send("yes", task_id=asked.task_id).data == [{"order_id": 7, "amount": "9.50"}]
 
 
+@pytest.mark.parametrize(
+    ("size", "inline"), [(3, False), (3, True), (2 << 20, False), (2 << 20, True), (9 << 20, False)]
+)
+def test_any_other_skill_has_its_files_after_each_question_too(hub, size, inline):
+    old = "tea".rjust(size)
+    sent = {"data": {"old": {"name": "a.txt", "text": old}}} if inline else {"files": [File("a.txt", old)]}
+    with RemoteAgent(f"{hub.url}/a2a/compare") as remote:
+        asked = remote.send(**sent)
+        assert asked.status_text == "With what?"
+        assert remote.send(files=[File("b.csv", "pie")], task_id=asked.task_id).status_text == "Sure?"
+        assert remote.send("yes", task_id=asked.task_id).data == [
+            [f"a.txt text/plain {size} tea", "b.csv text/csv 3 pie"]
+        ]
+
+
 def test_a_mesh_message_names_a_skill_and_a_broadcast_runs_none(hub):
     with Hub(hub.url).join("main", unique()[:12]) as me:
         asked = me.ask("orders", '{"order_id": 7, "amount": 500}', skill="refund")

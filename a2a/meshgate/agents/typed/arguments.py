@@ -1,17 +1,16 @@
 """Takes a typed function's arguments from a message. Wrong ones reject the task, naming the field."""
 
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from meshgate.agents.parts import file_parts
+from meshgate.agents.typed import kept_files
 from meshgate.agents.typed.codecs import Mismatch
 from meshgate.agents.typed.signatures import TypedSignature
-from meshgate.client.files import File
 from meshgate.errors import Refused, Rejected
 from meshgate.wire import json
-from meshgate.wire.content import distinct_names
+from meshgate.wire.a2a import Part
 from meshgate.wire.schemas import outline
 from meshgate.wire.text import did_you_mean, printable, quoted
 from meshgate.wire.tools import InlineFile
@@ -23,13 +22,14 @@ KEPT = "meshgate.arguments"  # in `turn.state`: those of a call that has asked a
 
 
 class Arguments:
-    """Those of one call. `given` is their JSON, and `values` is what the function gets."""
+    """The arguments of one call. `values` is what the function gets."""
 
     def __init__(self, signature: TypedSignature, turn: "Turn") -> None:
         self._signature, self._turn = signature, turn
-        self.given = self._given()
+        self._given = self._as_json()
+        self._file_parts: dict[str, list[Part]] = {}
         self.values: dict[str, Any] = dict.fromkeys(signature.turns, turn)
-        for name in self.given:
+        for name in self._given:
             if name not in signature.values and name not in signature.files:
                 hint = did_you_mean(name, [*signature.values, *signature.files])
                 raise self._rejected(f"There is no argument {quoted(name)}.{hint}")
@@ -38,7 +38,13 @@ class Arguments:
         if signature.files:
             self._take_files()
 
-    def _given(self) -> dict[str, Any]:
+    def keep(self) -> None:
+        """Stores them in the task's state, for the call that the answer to a question makes."""
+        files = self._signature.files
+        self._turn.state[KEPT] = {name: value for name, value in self._given.items() if name not in files}
+        kept_files.keep(self._file_parts, self._turn)
+
+    def _as_json(self) -> dict[str, Any]:
         signature, turn = self._signature, self._turn
         kept: dict[str, Any] | None = turn.state.get(KEPT)
         if signature.text and (turn.text or not turn.data):
@@ -71,33 +77,45 @@ class Arguments:
 
     def _take_value(self, name: str) -> None:
         codec, required = self._signature.values[name]
-        if name not in self.given:
+        if name not in self._given:
             if required:
                 raise self._rejected(f"{name}: is required.")
             return
         try:
-            self.values[name] = codec.load(self.given[name])
+            self.values[name] = codec.load(self._given[name])
         except Mismatch as error:
-            if required or self.given[name] is not None:  # models write null for what they leave out
+            if required or self._given[name] is not None:  # models write null for what they leave out
                 raise self._rejected(f"{name}{error.path[:200]}: {str(error)[:300].rstrip('.')}.") from None
 
     def _take_files(self) -> None:
-        """A file is in the arguments, or else it is the next file of the message."""
-        sent = list(self._turn.files)
-        for name, (many, required) in self._signature.files.items():
-            if (inline := self.given.get(name)) is not None:
-                files = self._written(name, inline, many)
+        """A file is in the arguments; or else it is the message's next, or was kept from before a question.
+
+        The files of an answer go first to the parameters that have none yet.
+        """
+        turn, wanted = self._turn, self._signature.files
+        kept = kept_files.of(turn)
+        sent = list(zip(file_parts(turn._run.start.message.parts), turn.files, strict=True))
+        for name in sorted(wanted, key=kept.__contains__):
+            many, required = wanted[name]
+            if (inline := self._given.get(name)) is not None:
+                parts = self._inline(name, inline, many)
+                files = kept_files.opened(parts, turn)
+            elif sent:
+                taken, sent = (sent, []) if many else (sent[:1], sent[1:])
+                parts, files = [part for part, _ in taken], [file for _, file in taken]
             else:
-                files, sent = (sent, []) if many else (sent[:1], sent[1:])
+                parts = kept.get(name, [])
+                files = kept_files.opened(parts, turn)
+            if files:
+                self._file_parts[name] = parts
             if files or (many and required):
                 self.values[name] = files if many else files[0]
             elif required:
                 raise self._rejected(f"{name}: is required. Attach a file.")
         if sent and not self._signature.turns:
-            raise self._rejected(f"There is no parameter for the file {quoted(sent[0].name)}.")
+            raise self._rejected(f"There is no parameter for the file {quoted(sent[0][1].name)}.")
 
-    def _written(self, name: str, inline: Any, many: bool) -> list[File]:
-        """On disk until the turn ends, as the files of a message are."""
+    def _inline(self, name: str, inline: Any, many: bool) -> list[Part]:
         try:
             files = (
                 msgspec.convert(inline, list[InlineFile]) if many else [msgspec.convert(inline, InlineFile)]
@@ -106,13 +124,7 @@ class Arguments:
             raise self._rejected(
                 f"{name}: {str(error)[:300]}. A file is a name, with text or base64."
             ) from None
-        folder = tempfile.TemporaryDirectory(prefix="meshgate-", ignore_cleanup_errors=True)
-        self._turn._run.cleanups.append(folder.cleanup)
-        written = []
-        for file, safe_name in zip(files, distinct_names([file.name for file in files]), strict=True):
-            (path := Path(folder.name, safe_name)).write_bytes(file.content)
-            written.append(File(safe_name, path=path, media_type=file.media_type))
-        return written
+        return [Part(raw=file.content, filename=file.name, media_type=file.media_type) for file in files]
 
     def _rejected(self, fault: str) -> Rejected:
         schema = self._signature.input_schema

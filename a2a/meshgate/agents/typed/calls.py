@@ -64,7 +64,7 @@ class _TypedCall:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, InputRequired | AuthRequired) and self._signature.input_schema is not None:
-            self._turn.state[KEPT] = self._arguments.given
+            self._arguments.keep()
 
     def run(self, function: Callable[..., Any]) -> Any:
         values = self._arguments.values

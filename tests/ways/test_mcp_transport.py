@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from tests.support.hubs import message
 from tests.ways.common import (
     STRANGER,
     bearer,
@@ -143,6 +144,21 @@ def test_in_2025_only_its_own_sessions_notification_cancels_a_call(hub):
     assert task_of(hub, "hang", text)["status"]["state"] == "TASK_STATE_WORKING"
     post(hub, cancel, mine)
     wait_for_state(hub, "hang", text, "CANCELED")
+
+
+def test_a_stranger_who_knows_the_session_cannot_cancel_a_trusted_callers_call(hub):
+    public = hub.act("inbound.create", name=unique(), preset="shout", public=True)["id"]
+    mine, text = session(hub) | {"Authorization": ""}, unique()
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    body = request("tools/call", {"name": "hang__chat", "arguments": {"prompt": text}})
+    body["params"]["_meta"] = {"progressToken": 1}
+    try:
+        with post(hub, body, mine, stream=True) as answer:
+            assert post(hub, cancel, mine | STRANGER).status_code == 202
+            hub.rpc("release", "SendMessage", {"message": message(text)})
+            assert "released" in answer.text
+    finally:
+        hub.act("inbound.remove", id=public)
 
 
 def test_many_callers_each_get_their_own_result(hub):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -17,6 +18,7 @@ from meshgate.storage.store import Store
 from meshgate.web.a2a.endpoints import STREAM_HEADERS
 from meshgate.web.direct.endpoint import KEEP_ALIVE, Answer, as_refusal, json_answer
 from meshgate.web.direct.hangups import HangupWatch
+from meshgate.web.mcp.greenlets import ReusedGreenlets
 from meshgate.web.mcp.rpc import McpMessage, error_response
 from meshgate.web.origins import Environ
 from meshgate.wire.json import encode
@@ -27,6 +29,8 @@ QUIET_SECONDS = 15.0  # after which the answer becomes a stream, which proxies a
 ELICITATION_SECONDS = 600.0
 MAX_RELAYED_BYTES = 1 << 20
 _MAX_UNSENT = 1000  # notifications; a reader that lags further misses the oldest
+
+_greenlets = ReusedGreenlets()
 
 
 class Relay:
@@ -61,10 +65,14 @@ class Relay:
 
 
 def relay_key(caller: Principal, session: str, kind: str, message_id: Any) -> str:
-    return blake2b(encode((caller.owner, session, kind, message_id)), digest_size=16).hexdigest()
+    """It holds who the caller is, so that knowing another's session is not enough to reach their call."""
+    who = caller.owner or caller.digest or bool(caller.origin.distrust)
+    return blake2b(encode((who, session, kind, message_id)), digest_size=16).hexdigest()
 
 
 class OpenCall:
+    """One `tools/call` request, with its progress, its questions and its cancellation."""
+
     def __init__(self, environ: Environ, caller: Principal, message: McpMessage, relay: Relay) -> None:
         self.environ, self.caller, self.message, self._relay = environ, caller, message, relay
         token = message.meta.get("progressToken")
@@ -78,7 +86,7 @@ class OpenCall:
 
     def answer(self, work: Callable[[], Json]) -> Answer:
         """JSON if the result is the first thing to say, and else a stream. An early error is raised."""
-        gevent.spawn_raw(self._run, work)
+        _greenlets.start(partial(self._run, work))
         self._wait()
         if self._outcome is None or self._unsent:
             return "200 OK", [*STREAM_HEADERS], self._events()
@@ -143,8 +151,10 @@ class OpenCall:
 
     def _wait(self) -> None:
         if self._outcome is None:
-            with HangupWatch(self.environ, self._hang_up):
-                self._news.wait(QUIET_SECONDS)
+            quiet: Any = gevent.get_hub().loop.timer(QUIET_SECONDS)  # cheaper than a timeout on the wait
+            with quiet, HangupWatch(self.environ, self._hang_up):
+                quiet.start(self._news.set)
+                self._news.wait()
         self._news.clear()
 
     def _send(self, fields: Json) -> None:

@@ -101,6 +101,15 @@ def test_by_default_only_strangers_and_tokens_with_their_own_rate_are_limited(hu
     assert served == {"trusted": 130, "token": 130, "own token": 130, "rated": 7, "stranger": 120}
 
 
+def test_an_inbounds_own_token_is_no_stranger_at_the_models_and_mcp(hub):
+    inbound = publish(hub, "who", token="its-own").id
+    http, ping = session("127.0.5.4", "its-own"), {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    assert {http.post(f"{hub.url}/mcp", json=ping).status_code for _ in range(121)} == {200}
+    assert [one["id"] for one in http.get(f"{hub.url}/v1/models").json()["data"]] == [inbound]
+    large = {"model": inbound, "messages": [{"role": "user", "content": "x" * 100_000}]}
+    assert http.post(f"{hub.url}/v1/chat/completions", json=large).status_code == 200
+
+
 ROUTES = [
     ("GET", "/a2a"),
     ("GET", "/a2a/who/tasks"),

@@ -7,11 +7,17 @@ import socket
 import subprocess
 import textwrap
 
+import grpc
 import pytest
+from a2a.types.a2a_pb2_grpc import A2AServiceStub
+from opentelemetry.trace import get_current_span, use_span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from meshgate import Hub
 from tests.access.collector import Collector
 from tests.gateway.caller import Caller, read, state, text
-from tests.support.hubs import MESHGATE, RunningHub, until
+from tests.grpc_binding.conftest import saying, target
+from tests.support.hubs import MESHGATE, RunningHub, free_port, until
 
 PARENT = "b7ad6b7169203331"
 QUICK = {"OTEL_BSP_SCHEDULE_DELAY": "20"}
@@ -66,7 +72,8 @@ def collector():
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory, collector):
     """Its own worker runs FRONT, and a second one BACK."""
-    with RunningHub(tmp_path_factory.mktemp("traced"), FRONT, env=collector.env | QUICK) as running:
+    folder = tmp_path_factory.mktemp("traced")
+    with RunningHub(folder, FRONT, env=collector.env | QUICK, grpc_port=free_port()) as running:
         (running.folder / "back.py").write_text(BACK)
         env = running.env | {"OTEL_SERVICE_NAME": "second"}
         with subprocess.Popen([*MESHGATE, "worker", "back.py"], cwd=running.folder, env=env) as worker:
@@ -167,6 +174,35 @@ def test_every_way_in_takes_a_traceparent(hub, collector, path):
     trace, headers = new_trace()
     accept = {"Accept": "application/json, text/event-stream"}
     assert hub.http.post(hub.url + path, json=WAYS[path], headers=headers | accept).ok
+    arrives(collector, trace, BACK_ALONE)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("back__chat", {"prompt": "hi"}),
+        ("a2a_message", {"target": {"type": "agent", "name": "back"}, "text": "hi"}),
+    ],
+)
+def test_mcp_takes_one_in_its_meta(hub, collector, name, arguments):
+    trace, meta = new_trace()
+    body = WAYS["/mcp"] | {"params": {"name": name, "arguments": arguments, "_meta": meta}}
+    assert not hub.http.post(f"{hub.url}/mcp?project=main&as=cy", json=body).json()["result"]["isError"]
+    arrives(collector, trace, BACK_ALONE)
+
+
+def test_grpc_takes_one_in_its_metadata(hub, collector):
+    trace, headers = new_trace()
+    with grpc.insecure_channel(target(hub)) as channel:
+        A2AServiceStub(channel).SendMessage(saying("hi", "back"), metadata=[*headers.items()])
+    arrives(collector, trace, BACK_ALONE)
+
+
+def test_a_member_sends_that_of_the_span_that_it_is_in(hub, collector):
+    trace, headers = new_trace()
+    span = get_current_span(TraceContextTextMapPropagator().extract(headers))
+    with Hub(hub.url).join("main", "bo") as member, use_span(span):
+        assert member.ask("back", "hi").text == "done"
     arrives(collector, trace, BACK_ALONE)
 
 

@@ -87,7 +87,7 @@ class Stats(msgspec.Struct):
         self.audit.add(
             Entry(task.updated, "task.settled", task.inbound, task.id, "", "", task.state, task.sender)
         )
-        if task.state == states.FAILED and task.error != "quota":
+        if task.state == states.FAILED:
             log.warning("task=%s inbound=%s failed: %s", task.id, task.inbound, quoted(task.status_text, 200))
 
     def outbound_call(self, outbound: str, task_id: str, duration: int, error: str = "") -> None:

@@ -7,12 +7,10 @@ from flask import Response, current_app, request
 
 from meshgate.control.core import Core
 from meshgate.errors import BadRequest
-from meshgate.gateway.access.admission import Call
 from meshgate.gateway.access.principal import Origin, Principal
 from meshgate.gateway.access.rules import Access
-from meshgate.storage.rows import Inbound
 from meshgate.web import bodies
-from meshgate.web.access.door import Door
+from meshgate.web.origins import bearer
 from meshgate.wire.json import encode
 from meshgate.wire.protojson import explain
 
@@ -34,16 +32,7 @@ def origin() -> Origin:
 
 
 def caller() -> Principal:
-    return _door().caller(request.environ)
-
-
-def admit(inbound: Inbound) -> Call:
-    """Lets this request in to an inbound, or raises its refusal."""
-    return _door().admit(request.environ, inbound)
-
-
-def _door() -> Door:
-    return Door(core(), current_app.extensions["origins"])
+    return access().identify(origin(), bearer(request.environ))
 
 
 def body(kind: type[T], limit: int) -> T:

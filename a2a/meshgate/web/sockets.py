@@ -28,7 +28,7 @@ sock = Sock()
 
 
 class OpenSockets:
-    """Closes them all at a stop, and those of a token when it is revoked."""
+    """The open WebSockets. All are closed at a stop, and a token's when it is revoked or expires."""
 
     def __init__(self, rules: Access) -> None:
         self._rules = rules

@@ -63,7 +63,7 @@ class Access:
         )
 
     def still_valid(self, caller: Principal) -> bool:
-        """For a caller who keeps a socket open: its token is still good, for all that it was good for."""
+        """Whether the token of an open socket is still valid, and has lost no project or scope."""
         now = self._holder(caller.origin, caller.digest)
         kept = {*now.projects} >= {*caller.projects} and {*now.scopes} >= {*caller.scopes}
         return not caller.id or (now.id == caller.id and kept)
@@ -96,6 +96,18 @@ class Access:
             self.rates.count_unknown(caller)
             self._stats.note("auth.failure", caller, detail=caller.refusal)
         return refusal
+
+    def is_unknown(self, caller: Principal) -> bool:
+        """Whether it is a stranger, or sent a token that neither the hub nor any of its inbounds accepts."""
+        if caller.id or not caller.digest:
+            return not caller.id and bool(caller.origin.distrust)
+        names = filter(None, map(credentials.name_in_force, self.live.all(Inbound)))
+        expected = (credentials.expected_digest(self.live, name) or "" for name in names)
+        return not any(hmac.compare_digest(caller.digest, one) for one in expected)
+
+    def count(self, caller: Principal) -> None:
+        """Holds a request that reaches no inbound to the caller's rate. Admission does so for the others."""
+        (self.rates.count_unknown if self.is_unknown(caller) else self.rates.count)(caller)
 
     def check_credential(self, caller: Principal) -> None:
         """Refuses a token that the hub does not accept, even from a caller who would need none."""
@@ -150,7 +162,7 @@ class Access:
         return usable
 
     def mesh(self, caller: Principal, project: str | None) -> None:
-        """For one project; or, with None, for at least some."""
+        """Refuses a caller who may not use this project; or, given None, one who may use no project."""
         self.check_credential(caller)
         if self.may_use_project(caller, project):
             return
@@ -161,11 +173,11 @@ class Access:
         raise self.refuse(caller, Unauthorized(why))
 
     def member(self, caller: Principal, name: str) -> None:
-        """For joining the mesh under this name, or sending as it."""
+        """Refuses a caller who may not join the mesh under this name, or send as it."""
         tied_names.check(self.live, name, caller.credential)
 
     def may_use_project(self, caller: Principal, project: str | None) -> bool:
-        if "answer" in caller.scopes or caller.issuer:  # it gains nothing from where it is
+        if "answer" in caller.scopes or caller.issuer:  # even from a trusted address
             return False
         if caller.is_admin or not caller.origin.distrust:
             return True
@@ -175,7 +187,7 @@ class Access:
         return bool(allowed) if project is None else project in allowed
 
     def scoped(self, caller: Principal, scope: str) -> None:
-        """For `worker`, `tools` and `metrics`."""
+        """Refuses a caller whose token lacks the scope: `worker`, `tools` or `metrics`."""
         if not caller.is_admin and scope not in caller.scopes:
             why = (
                 f"{caller.refusal} This needs `Authorization: Bearer <token>`: the admin token, or one made "
@@ -184,7 +196,7 @@ class Access:
             raise self.refuse(caller, (Forbidden if caller.id else Unauthorized)(why.lstrip()))
 
     def control(self, caller: Principal, *, signed_in: bool = False) -> None:
-        """For the control API and the panel."""
+        """Refuses a caller who may not use the control API and the panel."""
         if not caller.origin.may_control:
             raise Forbidden(
                 "The hub is operated only from loopback or control_networks; through a proxy, "

@@ -22,12 +22,15 @@ class Door:
     def caller(self, environ: Environ) -> Principal:
         return self._access.identify(self._origins.of(environ), bearer(environ))
 
-    def admit(self, environ: Environ, inbound: Inbound) -> Call:
-        """Checks the credential and the rate, and notes the headers that go with a task. It reads no body."""
+    def admit(self, environ: Environ, inbound: Inbound, caller: Principal | None = None) -> Call:
+        """Checks the credential and the rate, and notes the headers that go with a task. It reads no body.
+
+        A route that has identified the `caller` already passes it.
+        """
         asked = environ.get("HTTP_A2A_EXTENSIONS") or environ.get("HTTP_X_A2A_EXTENSIONS")
         parent = environ.get("HTTP_TRACEPARENT")
         return self._admission.admit(
-            self.caller(environ),
+            caller or self.caller(environ),
             inbound,
             {uri.strip() for uri in asked.split(",")} if asked else (),
             {name: environ[key] for name, key in self._forwarded.items() if key in environ},

@@ -46,27 +46,19 @@ class DirectEndpoint:
     def check_caller(self, environ: Environ, caller: Principal) -> None:
         """Refuses an unknown caller who may use no inbound, before any of its body is read."""
         access = self.core.access
-        if _is_unknown(caller) and not access.usable_inbounds(caller):
+        if access.is_unknown(caller) and not access.usable_inbounds(caller):
             why = (
                 f"The caller is not trusted, because {caller.origin.distrust}. "
                 "Send a token: make one with `meshgate token create NAME --inbound ID`."
             )
             raise access.refuse(caller, Unauthorized(why))
 
-    def count(self, caller: Principal) -> None:
-        """Holds a request that reaches no inbound to the caller's rate. Admission does so for the others."""
-        rates = self.core.access.rates
-        (rates.count_unknown if _is_unknown(caller) else rates.count)(caller)
-
     def read_json(self, environ: Environ, caller: Principal) -> Any:
         """A stranger's large body counts as one more request, so that past the rate it is not read."""
-        if _is_unknown(caller) and not 0 < int(environ.get("CONTENT_LENGTH") or 0) <= _SMALL_BODY_BYTES:
-            self.count(caller)
+        access = self.core.access
+        if not 0 < int(environ.get("CONTENT_LENGTH") or 0) <= _SMALL_BODY_BYTES and access.is_unknown(caller):
+            access.rates.count_unknown(caller)
         return bodies.read_json(environ, self.core.settings.max_body_bytes)
-
-
-def _is_unknown(caller: Principal) -> bool:
-    return not caller.id and bool(caller.digest or caller.origin.distrust)
 
 
 def as_refusal(error: Exception) -> Refused:

@@ -21,6 +21,8 @@ def remote_tools(live: Memory, caller: Principal) -> dict[str, outbounds.RemoteT
 
 
 class HeldRemoteCall:
+    """Calls one remote skill for a caller. Each caller's conversations are kept apart."""
+
     def __init__(self, core: Core, caller: Principal, environ: Environ) -> None:
         self._gateway, self._caller, self._cancelled = core.gateway, caller, Event()
         self._parent = traceparent.checked(environ.get("HTTP_TRACEPARENT", ""))

@@ -57,5 +57,5 @@ class HeldTask:
 
 
 def _request(message: a2a.Message) -> a2a.SendMessageRequest:
-    """Only an answer can come twice under one message id."""
+    """The hub made a new task's message id itself, so only an answer needs the check for repeats."""
     return (a2a.SendMessageRequest if message.task_id else OneOffRequest)(message, _NO_HISTORY)

@@ -8,6 +8,8 @@ from meshgate.web.origins import Origins
 
 
 class DirectRoutes:
+    """Finds the endpoint for a path."""
+
     def __init__(self, core: Core, origins: Origins) -> None:
         self._models, mcp = ModelsEndpoint(core, origins), McpEndpoint(core, origins)
         self._by_path: dict[str, DirectEndpoint] = {

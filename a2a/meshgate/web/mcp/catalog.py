@@ -43,7 +43,7 @@ class InboundTool(NamedTuple):
 
 
 class InboundTools:
-    """By name. A call finds its tool without going through all the inbounds."""
+    """The inbounds' tools, cached by name, so that a call need not go through all the inbounds."""
 
     def __init__(self, live: Memory) -> None:
         self._live = live

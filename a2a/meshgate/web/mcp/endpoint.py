@@ -40,7 +40,7 @@ _ACCEPTED: Answer = "202 Accepted", [("Content-Length", "0")], b""
 
 
 class _Scope:
-    """What the URL's query adds and takes away: a place on the mesh, and the inbounds that are not named."""
+    """The URL's query: `project` and `as` add the mesh tools, and `inbound` limits which are listed."""
 
     __slots__ = ("inbounds", "member")
 
@@ -60,6 +60,8 @@ class _Scope:
 
 
 class McpEndpoint(DirectEndpoint):
+    """Answers one JSON-RPC message of MCP for each request."""
+
     def __init__(self, core: Core, origins: Origins) -> None:
         super().__init__(core, origins)
         self._tools, self._relay = catalog.InboundTools(core.store.live), Relay(core.store)
@@ -83,7 +85,7 @@ class McpEndpoint(DirectEndpoint):
         try:
             message.read(environ)
             if message.id is None or not message.method:
-                self.count(caller)
+                self.core.access.count(caller)
                 self._pass_on(caller, message)
                 return _ACCEPTED
             if type(parent := message.meta.get("traceparent")) is str:
@@ -91,7 +93,7 @@ class McpEndpoint(DirectEndpoint):
             scope = _Scope(self.core, caller, environ)
             if message.method == "tools/call":
                 return self._call(OpenCall(environ, caller, message, self._relay), scope)
-            self.count(caller)
+            self.core.access.count(caller)
             return self._describe(caller, message, scope)
         except Refused as error:
             return self.refusal(environ, error, message)
@@ -147,15 +149,16 @@ class McpEndpoint(DirectEndpoint):
         if type(name) is not str or not (arguments is None or type(arguments) is dict):
             raise InvalidParams("tools/call takes the tool's name, and its arguments as an object.")
         if member and member.offers(name):
-            self.count(call.caller)
+            self.core.access.count(call.caller)
             return call.answer(partial(_for_the_model, partial(member.call, call, name), arguments or {}))
         work = partial(_for_the_model, self._skill(call, scope, name), arguments or {})
         return call.answer((lambda: member.with_mail(call, work())) if member else work)
 
     def _skill(self, call: OpenCall, scope: _Scope, name: str) -> Callable[[Json], Json]:
         if (tool := self._tools.get(name)) and scope.has(tool):
-            return InboundSkillCall(self.core, call, tool, self.door.admit(call.environ, tool.inbound)).run
-        self.count(call.caller)
+            admitted = self.door.admit(call.environ, tool.inbound, call.caller)
+            return InboundSkillCall(self.core, call, tool, admitted).run
+        self.core.access.count(call.caller)
         if remote := catalog.outbound_tools(self.core.store.live, call.caller).get(name):
             return RemoteSkillCall(self.core, call, remote).run
         hint = did_you_mean(name, [one["name"] for one in self._definitions(call.caller, scope)])
@@ -163,7 +166,7 @@ class McpEndpoint(DirectEndpoint):
 
 
 def _for_the_model(run: Callable[[Json], Json], arguments: Json) -> Json:
-    """An error that a model can mend is a result. One for its client to handle stays an error."""
+    """Runs a tool. An error that a model can correct becomes a result; one for its client stays an error."""
     try:
         return run(arguments)
     except (Unauthorized, RateLimited, Unavailable, InternalError):

@@ -14,7 +14,7 @@ from meshgate.wire.text import quoted
 
 SERVER = {"name": "meshgate", "version": __version__}
 VERSIONS = [mcp.VERSION, *mcp.HANDSHAKE_VERSIONS]
-ELICITS = ".elicits"  # ends the id of a session whose client can, so that no hub need remember a session
+ELICITS = ".elicits"  # ends a session's id if its client takes questions, so no hub need store that
 
 _STATELESS_FIELDS = {"resultType": "complete", "_meta": {mcp.SERVER_KEY: SERVER}}
 _CODES = {

@@ -48,7 +48,7 @@ class _OpenAiEndpoint(DirectEndpoint):
         inbound = self.core.store.live.get(Inbound, model)
         if inbound and inbound.enabled:
             return inbound
-        self.count(caller)
+        self.core.access.count(caller)
         hint = did_you_mean(model, [one.id for one in self.core.access.usable_inbounds(caller)])
         raise UnknownModel(
             f"There is no model {quoted(model)}.{hint} GET /v1/models lists them.", field="model"
@@ -60,9 +60,9 @@ class ModelsEndpoint(_OpenAiEndpoint):
 
     def answer(self, environ: Environ, caller: Principal) -> Answer:
         if model := environ["PATH_INFO"].removeprefix("/v1/models").strip("/"):
-            call = self.door.admit(environ, self.inbound(model, caller))
+            call = self.door.admit(environ, self.inbound(model, caller), caller)
             return json_answer(encode(self._model(call.inbound)))
-        self.count(caller)
+        self.core.access.count(caller)
         usable = self.core.access.usable_inbounds(caller)
         return json_answer(encode({"object": "list", "data": list(map(self._model, usable))}))
 
@@ -80,7 +80,7 @@ class ModelsEndpoint(_OpenAiEndpoint):
 class CompletionsEndpoint(_OpenAiEndpoint):
     def answer(self, environ: Environ, caller: Principal) -> Answer:
         request = ChatRequest.parse(self.read_json(environ, caller))
-        call = self.door.admit(environ, self.inbound(request.model, caller))
+        call = self.door.admit(environ, self.inbound(request.model, caller), caller)
         message, history = request.turn()
         if len(request.messages) > 1:
             metadata = {"instructions": text} if (text := request.instructions()) else {}

@@ -1,9 +1,8 @@
 """The action that applies a set-up file: all of it, or nothing."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import gevent
 import msgspec
 from msgspec import Meta
 
@@ -12,11 +11,10 @@ from meshgate.control.setup import changes, reading
 from meshgate.control.setup.entries import KINDS, Setup, SetupEntry, current
 from meshgate.errors import BadRequest, Refused, RemoteError
 from meshgate.gateway.catalog import credentials, inbounds, outbound_secrets
+from meshgate.gateway.catalog.off_loop import in_thread
 from meshgate.storage.rows import Audit, Inbound, Outbound
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import new_id
-
-T = TypeVar("T")
 
 MAX_CHARACTERS = 1 << 20
 
@@ -51,12 +49,12 @@ class Apply(Action):
     def run(self, context: Context) -> Answer:
         text = self.text.removeprefix("\ufeff")
         try:
-            setup = _in_thread(reading.read, text)
+            setup = in_thread(reading.read, text)
             answer = context.write(lambda tx: self._write(tx, setup, context.source))
         except _Undone as undone:
             return undone.answer
         except reading.WrongEntry as wrong:
-            raise BadRequest(f"Line {_in_thread(reading.line_of, text, wrong.place)}: {wrong}") from None
+            raise BadRequest(f"Line {in_thread(reading.line_of, text, wrong.place)}: {wrong}") from None
         core, changed = context.core, {(one["kind"], one["id"]) for one in answer["changes"]}
         for outbound in core.store.live.all(Outbound):
             if outbound.enabled and ("outbound", outbound.id) in changed:
@@ -146,18 +144,3 @@ def _differing(old: SetupEntry | None, new: SetupEntry) -> list[str]:
     """The file's keys in which they differ."""
     was, now = msgspec.to_builtins(old or {}), msgspec.to_builtins(new)
     return [key for key in new.__struct_encode_fields__ if was.get(key) != now.get(key)]
-
-
-def _in_thread(work: Callable[..., T], *arguments: Any) -> T:
-    """`tomllib` is slow enough to hold up the hub."""
-
-    def outcome() -> T | Refused:
-        try:
-            return work(*arguments)
-        except Refused as refusal:  # gevent would print it
-            return refusal
-
-    result: T | Refused = gevent.get_hub().threadpool.apply(outcome)
-    if isinstance(result, Refused):
-        raise result
-    return result

@@ -25,6 +25,7 @@ from meshgate import Agent, Artifact, File, InputRequired, Reply, Turn, agent
 from meshgate.agents.definition import by_name
 from meshgate.errors import SetupError
 from meshgate.testing import run
+from meshgate.testing.fake_files import FakeFiles
 
 COMPLETED, REJECTED, FAILED = "TASK_STATE_COMPLETED", "TASK_STATE_REJECTED", "TASK_STATE_FAILED"
 AN_ID = "0b0e4a52-6c3f-4d0a-9b63-1f2f4c1d9e77"
@@ -407,8 +408,33 @@ def test_the_arguments_outlast_a_question_and_an_answer_may_add_to_them():
     assert run(orders, "yes", after=asked).data == [{"sku": "7", "price": "2.50"}]
 
 
+def test_an_answer_that_is_only_a_file_leaves_the_text_as_it_was():
+    @agent
+    def caption(text: str, picture: File | None = None) -> str:
+        if not picture:
+            raise InputRequired("For which picture?")
+        return f"{picture.name}: {text}"
+
+    asked = run(caption, "A cat")
+    assert run(caption, files=[File("a.png", b"")], after=asked).text == "a.png: A cat"
+
+
+def test_a_large_file_that_the_hub_no_longer_keeps_is_named(monkeypatch):
+    @agent
+    async def weigh(load: File, turn: Turn) -> int:
+        if turn.text != "yes":
+            raise InputRequired("Sure?")
+        return len(load.content)
+
+    early, late = (run(weigh, files=[File("big.bin", bytes(1 << 20))]) for _ in range(2))
+    assert run(weigh, "yes", after=early).data == [1 << 20]
+    monkeypatch.setattr(FakeFiles, "size", lambda *_: None)
+    refused = run(weigh, "yes", after=late)
+    assert (refused.state, "'big.bin' was kept for a day" in refused.status_text) == (REJECTED, True)
+
+
 @pytest.mark.parametrize("kind", ["generator", "async", "async generator"])
-def test_so_they_do_in_any_kind_of_function(kind):
+def test_arguments_outlive_a_question_in_any_kind_of_function(kind):
     def confirmed(number, turn):
         if turn.text != "yes":
             raise InputRequired("Sure?")

@@ -48,8 +48,8 @@ class Arguments:
         signature, turn = self._signature, self._turn
         kept: dict[str, Any] | None = turn.state.get(KEPT)
         if signature.text and (turn.text or not turn.data):
-            absent = not turn.text and not signature.values[signature.text].required
-            return (kept or {}) | ({} if absent else {signature.text: turn.text})
+            needed = signature.values[signature.text].required and signature.text not in (kept or {})
+            return (kept or {}) | ({signature.text: turn.text} if turn.text or needed else {})
         if kept is None:
             return self._sent()
         try:  # an answer may add to the arguments or change them, or be for the function to read

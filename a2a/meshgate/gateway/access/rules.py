@@ -101,8 +101,8 @@ class Access:
         """Whether it is a stranger, or sent a token that neither the hub nor any of its inbounds accepts."""
         if caller.id or not caller.digest:
             return not caller.id and bool(caller.origin.distrust)
-        names = filter(None, map(credentials.name_in_force, self.live.all(Inbound)))
-        expected = (credentials.expected_digest(self.live, name) or "" for name in names)
+        names = (credentials.name_in_force(one) for one in self.live.all(Inbound) if one.enabled)
+        expected = (credentials.expected_digest(self.live, name) or "" for name in names if name)
         return not any(hmac.compare_digest(caller.digest, one) for one in expected)
 
     def count(self, caller: Principal) -> None:

@@ -21,8 +21,8 @@ class ReusedGreenlets:
 
     def start(self, job: Job) -> None:
         if not self._idle:
-            self._idle.append(waiter := Waiter())
-            gevent.spawn_raw(self._serve, waiter)
+            self._idle.append(Waiter())
+            gevent.spawn_raw(self._serve, self._idle[-1])
         gevent.get_hub().loop.run_callback(self._idle.pop().switch, job)
 
     def _serve(self, waiter: "Waiter[Job]") -> None:

@@ -49,7 +49,7 @@ class HttpMember:
         if not ((known := self._row()) and known.mailbox):
             self._store.write(self._open_mailbox)
         self.instructions = mail_tool.instructions(project, name)
-        self._tools = mesh_tools(self, inline_files=True)
+        self._tools = mesh_tools(self, (), inline_files=True)
 
     def definitions(self) -> list[Json]:
         return [mail_tool.INBOX_TOOL, *map(tool_definition, self._tools.values())]

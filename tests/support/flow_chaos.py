@@ -38,7 +38,7 @@ class Flow:
         self.moves = chance.choices(list(MOVES), list(MOVES.values()), k=chance.randint(3, 10))
         self.message = message(" ".join(self.moves))
         self.id, self.last_event, self.status = "", 0, None
-        self.chunks, self.reports = [], []
+        self.chunks, self.reports, self.timeline = [], [], []
 
     def follow(self, http, url):
         """Reads until the task ends or asks its caller."""
@@ -68,6 +68,7 @@ class Flow:
                 self.chunks.append(chunk["artifact"]["parts"][0]["text"])
             return False
         self.status = event["statusUpdate"]["status"]
+        self.timeline.append(f"{self.status['timestamp'][14:]} {self.status['state'][11:]} {self.said}")
         if self.said.startswith("at "):
             self.reports.append(self.said)
         return self.status["state"] not in ("TASK_STATE_SUBMITTED", "TASK_STATE_WORKING")
@@ -106,6 +107,7 @@ class FlowChaos:
         """Waits until the flows have given so many more chunks."""
         goal = self._chunks() + chunks
         until(lambda: self._chunks() >= goal or self.errors, 90)
+        assert not self.errors, self.errors[:3]
 
     def check(self):
         """Gives how many there were of each thing."""

@@ -38,7 +38,7 @@ log = logging.getLogger("meshgate")
 def refusal_headers(error: Refused) -> Headers:
     match error:
         case Unauthorized():
-            return [("WWW-Authenticate", getattr(error, "challenge", "Bearer"))]
+            return [("WWW-Authenticate", "Bearer")]
         case RateLimited():
             return [("Retry-After", str(error.retry_after))]
         case Unavailable() if error.status == 503 and error.retry_after:

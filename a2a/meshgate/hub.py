@@ -41,7 +41,8 @@ from meshgate.home import Home
 from meshgate.mesh.service import Mesh
 from meshgate.networks import networks
 from meshgate.settings import Settings
-from meshgate.storage import files, retention
+from meshgate.storage import files
+from meshgate.storage.upkeep import retention
 from meshgate.storage.backends.base import open_backend
 from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import Bus

@@ -9,9 +9,9 @@ import pytest
 import requests
 
 from meshgate.gateway.files import links, transfers
-from meshgate.storage import backup
 from meshgate.storage.backends import lines
 from meshgate.storage.rows import CHUNK_BYTES
+from meshgate.storage.upkeep import backup
 from meshgate.wire.files import file_id
 from tests.storage.conftest import Opener
 from tests.support.hubs import RunningHub, message, until

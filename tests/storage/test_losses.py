@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from meshgate import home
 from meshgate.errors import SetupError, Unavailable
-from meshgate.storage import backup, health
 from meshgate.storage import store as store_module
 from meshgate.storage.backends import guards, lines
 from meshgate.storage.backends.base import open_backend, path_of
 from meshgate.storage.rows import Audit, Project, Task
 from meshgate.storage.store import Damaged
+from meshgate.storage.upkeep import backup, health
 from tests.storage.test_store import task
 
 

@@ -20,7 +20,7 @@ from msgspec import Raw
 from meshgate.errors import SetupError
 from meshgate.home import Home
 from meshgate.settings import Settings
-from meshgate.storage import backup, chunks
+from meshgate.storage import chunks
 from meshgate.storage.backends import lines, sqlite
 from meshgate.storage.backends import postgres as postgres_backend
 from meshgate.storage.backends.base import open_backend
@@ -28,6 +28,7 @@ from meshgate.storage.changes import Change
 from meshgate.storage.migrations import local, steps, streams
 from meshgate.storage.rows import FORMAT, Event, PresetRow, Task
 from meshgate.storage.tables import BY_NAME
+from meshgate.storage.upkeep import backup
 from meshgate.wire.json import encode
 from tests.storage.old_stores import OldStore
 from tests.support.hubs import ROOT, until

@@ -4,7 +4,8 @@ from collections import Counter
 
 import msgspec
 
-from meshgate.storage import prune, rows
+from meshgate.storage import rows
+from meshgate.storage.upkeep import prune
 from meshgate.wire import states
 
 COUNT = 300

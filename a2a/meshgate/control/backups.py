@@ -9,7 +9,7 @@ import gevent
 from meshgate.control.actions.base import Context
 from meshgate.control.core import Core
 from meshgate.errors import Unavailable
-from meshgate.storage import backup
+from meshgate.storage.upkeep import backup
 
 PAUSE_SECONDS = 0.001  # between pieces; with none, the event loop would not look at its sockets
 

@@ -85,7 +85,7 @@ def _from_hub(api: HubApi) -> Iterator[Source]:
 
 @contextmanager
 def _from_store(home: Home, storage: str | None) -> Iterator[Source]:
-    from meshgate.storage import backup
+    from meshgate.storage.upkeep import backup
 
     if not home.lock_file.exists():
         raise SetupError(f"No hub has ever run in {home.path}. Name the right folder with --home.")
@@ -125,8 +125,8 @@ def _save(source: Source, file: Path) -> int:
 @options.home
 def restore(file: Path, replace: bool, storage: str | None, as_json: bool, home: str | None) -> None:
     """Fill the store from a backup of any store: all of it, or nothing. The hub must be stopped."""
-    from meshgate.storage import backup
     from meshgate.storage.backends import lines
+    from meshgate.storage.upkeep import backup
 
     place = Home(home)
     place.prepare()

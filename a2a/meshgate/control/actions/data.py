@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from meshgate.control.actions.base import Action, Answer, Context
 from meshgate.errors import BadRequest
-from meshgate.storage import prune
+from meshgate.storage.upkeep import prune
 from meshgate.wire.text import iso, now_us
 
 ANSWER_SECONDS = 1.0

@@ -19,7 +19,7 @@ from meshgate.control.actions.base import Action, Answer, Context, DoneAlready
 from meshgate.control.core import Core
 from meshgate.control.setup.apply import Apply
 from meshgate.errors import BadRequest
-from meshgate.storage import health
+from meshgate.storage.upkeep import health
 from meshgate.wire.protojson import explain
 
 

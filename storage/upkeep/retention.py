@@ -6,9 +6,9 @@ from collections import Counter
 
 import gevent
 
-from meshgate.storage import prune
 from meshgate.storage.cluster.hubs import Cluster
 from meshgate.storage.store import Store
+from meshgate.storage.upkeep import prune
 from meshgate.wire.text import now_us
 
 log = logging.getLogger("meshgate")

@@ -15,12 +15,13 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from meshgate.storage import files, rows, still_needed
+from meshgate.storage import files, rows
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.store import Store
 from meshgate.storage.tables import Row
 from meshgate.storage.task_removal import remove_task
 from meshgate.storage.transaction import Tx
+from meshgate.storage.upkeep import still_needed
 from meshgate.wire import states
 
 BATCH = 100

@@ -42,7 +42,6 @@ from meshgate.mesh.service import Mesh
 from meshgate.networks import networks
 from meshgate.settings import Settings
 from meshgate.storage import files
-from meshgate.storage.upkeep import retention
 from meshgate.storage.backends.base import open_backend
 from meshgate.storage.chores import repeat
 from meshgate.storage.cluster.bus import Bus
@@ -50,6 +49,7 @@ from meshgate.storage.cluster.hubs import Cluster
 from meshgate.storage.notices import CallerClosed
 from meshgate.storage.rows import Token
 from meshgate.storage.store import Store
+from meshgate.storage.upkeep import retention
 
 log = logging.getLogger("meshgate")
 

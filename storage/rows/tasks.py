@@ -136,7 +136,7 @@ class Task(Row, frozen=True):
     merged_into: str = ""
     project: str = ""  # if it is done for a project: for a mesh message, or a schedule
     mesh_sequence: int = 0  # the message that it answers; or, when a member runs it, the last either way
-    answer_sequence: int = 0  # of a child: the message that holds its last answer
+    answer_sequence: int = 0  # of a child: the message that holds its result
     recorded: bool = False  # of a child: the call and its answer are in its project's history
     shared_input: int = 0  # the sequence of its first message, if that is kept only in the history
     alone: bool = False  # it never enters another turn's inbox
@@ -239,14 +239,13 @@ class Hook(Row, frozen=True):
 class AwaitedReply(Row, frozen=True):
     """A mesh message whose reply goes to a task.
 
-    An `ask` is answered by the member that runs that child. A `question` is one that a mesh task asked,
-    and a `child` one that a child asked its parent.
+    An `ask` is answered by the member that runs that child. A `question` is one that a mesh task asked.
     """
 
     project: str
     sequence: int
     task: str
-    kind: Literal["ask", "question", "child"]
+    kind: Literal["ask", "question"]
 
 
 @table("remote_context", "outbound conversation", indexes=["updated"])

@@ -12,7 +12,7 @@ from tests.support.hubs import RunningHub, until
 AGENTS = """
 import os, time
 from concurrent.futures import ThreadPoolExecutor
-from meshgate import Failed, agent
+from meshgate import Failed, InputRequired, agent
 from meshgate.errors import MeshgateError
 
 @agent(concurrency=1)
@@ -68,6 +68,19 @@ def front(turn):
         return " ".join(pool.map(lambda _: turn.ask(name, words).text, range(3 if name == "meeting" else 1)))
 
 @agent(project="main")
+def clerk(turn):
+    if turn.text == "book":
+        raise InputRequired("How many nights?")
+    return f"{turn.text} nights in {turn.task_id}"
+
+@agent(project="main", durable=True)
+def traveller(turn):
+    question = turn.ask("clerk", "book")
+    booked = turn.ask("clerk", "3", reply_to=question.ref)
+    turn.question("Fine?")
+    return f"{booked.text} {question.ref}"
+
+@agent(project="main")
 def echo(turn):
     return f"{turn.sender} for {turn.caller.name}: {turn.text}"
 """
@@ -99,6 +112,14 @@ def test_a_call_for_a_member_is_in_the_history_and_its_callee_knows_for_whom(hub
     with Hub(hub.url) as client, client.join("main", "dana") as dana:
         assert dana.ask("front", "echo hello").text == "front for dana: hello"
         assert [one.sender for one in dana.history(limit=4)] == ["dana", "front", "echo", "front"]
+
+
+def test_a_replay_does_not_answer_a_childs_question_again(hub):
+    with Hub(hub.url) as client, client.join("main", "fay") as fay:
+        question = fay.ask("traveller", "go")
+        *_, booked_in, asked_in = fay.ask("traveller", "yes", reply_to=question.ref).text.split()
+        assert booked_in == asked_in
+        assert [one.text for one in fay.history(limit=8)].count("3") == 1
 
 
 def test_a_call_to_a_member_who_is_away_waits_in_its_mailbox(hub):

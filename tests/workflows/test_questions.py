@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.gateway.caller import Caller, said, state, text
+from tests.gateway.caller import Caller, said, session, state, text
 from tests.support.hubs import RunningHub, until
 
 AGENTS = """
@@ -94,3 +94,9 @@ def test_a_name_is_resolved_when_the_question_is_asked(hub):
     assert request(hub, "temp").status_code == 401
     hub.tokens["temp"] = hub.act("token.create", name="temp", answer=True)["token"]
     assert not listed(hub, "temp", task)
+
+
+def test_a_stranger_cannot_guess_at_ids_for_long(hub):
+    stranger = session("127.0.5.5", headers={"Via": "1.1 proxy"})
+    tries = [stranger.post(f"{hub.url}/v1/questions/q", json={"text": "yes"}).status_code for _ in range(121)]
+    assert tries == [404] * 120 + [429]

@@ -221,11 +221,9 @@ class AgentMembers:
             parts = [a2a.Part(f"The task is {states.plain(result.state)}.")]
         cause = Cause(asked.cause, traceparent=traces.below(asked), on_record=asked.recorded)
         sent = self._post(tx, asked.project, name, message.sender, parts, cause, message, result.state)
-        if sent and result.state in states.INTERRUPTED:
-            tx.put(
-                AwaitedReply(asked.project, sent.sequence, result.id, "child" if asked.parent else "question")
-            )
-        if sent and asked.parent:
+        if sent and result.state in states.INTERRUPTED and not asked.parent:
+            tx.put(AwaitedReply(asked.project, sent.sequence, result.id, "question"))
+        elif sent and asked.parent and result.state in states.TERMINAL:
             tx.put(replace(asked, answer_sequence=sent.sequence))
 
     def _post(

@@ -24,7 +24,9 @@ class _Answer(msgspec.Struct, forbid_unknown_fields=True):
 
 @blueprint.before_request
 def admit() -> None:
-    access().check_credential(caller())
+    access().check_credential(who := caller())
+    if access().is_unknown(who):
+        access().rates.count_unknown(who)
 
 
 @blueprint.get("/v1/questions")

@@ -69,7 +69,7 @@ class StartChild(Call):
     parts: list[a2a.Part] = []
     skill: str = ""
     kept: bool = False  # in the one conversation that this conversation has with the callee
-    reply_to: str = ""  # answers a question: the id of the child that asked it, or its `ref`
+    reply_to: str = ""  # answers a question: the id of the child that asked it
     tool: ToolRequest | None = None  # for a remote skill, in place of the four above
     wait: float = 0.0  # as for `AwaitChild`, to save a round trip
     traceparent: str = ""
@@ -96,7 +96,7 @@ class ChildState(Shape):
     after: int
     task: a2a.Task | None = None  # once it has ended or asked; its artifacts are those since the message
     error: str = ""  # the code of a failure, such as `delivery_failed` from a plain member
-    message: mesh.Message | None = None  # the answer, with no content, if it is in a project's history
+    message: mesh.Message | None = None  # its result, with no content, if it is in a project's history
     tool: ToolResult | None = None
 
 

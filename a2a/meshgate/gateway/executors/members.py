@@ -72,10 +72,11 @@ class MemberExecutor:
 
     def finish(self, tx: Tx, task: Task, answer: mesh.Message) -> None:
         state: a2a.State = next((one for one in states.SETTLED if one == answer.state), states.COMPLETED)
-        if task.parent and state in states.INTERRUPTED:
-            tx.put(AwaitedReply(answer.project, answer.sequence, task.id, "child"))
         self.stop(tx, task)
-        answered = replace(task, mesh_sequence=answer.sequence, answer_sequence=answer.sequence)
+        ends = state in states.TERMINAL
+        answered = replace(
+            task, mesh_sequence=answer.sequence, answer_sequence=answer.sequence if ends else 0
+        )
         self._lifecycle.finish(tx, answered, state, conversion.to_parts(answer))
 
     # The rest answers for the presences of the kind `BRIDGE`.

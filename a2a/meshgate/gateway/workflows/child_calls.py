@@ -18,7 +18,7 @@ from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, details
 from meshgate.gateway.workflows import callees, children, counts
 from meshgate.mesh.exchange import opened
 from meshgate.storage.backends.connection import Connection
-from meshgate.storage.rows import AwaitedReply, ChildCall, Event, Message, OpenChild, PresetRow, Task
+from meshgate.storage.rows import ChildCall, Event, Message, OpenChild, PresetRow, Task
 from meshgate.storage.transaction import Tx
 from meshgate.wire import a2a, calls, mesh, states
 from meshgate.wire.checks import check_message
@@ -63,11 +63,7 @@ class ChildCalls:
 
     def _asker(self, tx: Tx, parent: Task, call: calls.StartChild) -> Task | None:
         """The child whose question this answers. To `ask`, any other `reply_to` is only a reference."""
-        child_id = call.reply_to.replace("\0", "")
-        if ":" in child_id:
-            awaited = tx.get(AwaitedReply, mesh.parse_ref(child_id))
-            child_id = awaited.task if awaited and awaited.kind == "child" else ""
-        child = tx.get(Task, child_id) if child_id else None
+        child = tx.get(Task, call.reply_to) if call.reply_to and "\0" not in call.reply_to else None
         if child and child.parent == parent.id and child.state in states.INTERRUPTED:
             return child
         if call.reply_to and not call.kept:
@@ -143,10 +139,8 @@ def state(parent_id: str, child_id: str, after: int, db: Connection) -> calls.Ch
     if child.tool and task.artifacts:
         found.tool, task.artifacts = msgspec.convert(task.artifacts[0].parts[0].data, ToolResult), None
     project = presets.member(child.preset)[0] if child.executor == "member" else child.project
-    if (
-        end == child.seq
-        and child.answer_sequence
-        and (row := db.get(Message, (project, child.answer_sequence)))
-    ):
+    # A question is known by the child's id alone, which stays the same for a replay after it was answered.
+    ended = task.status.state in states.TERMINAL
+    if ended and child.answer_sequence and (row := db.get(Message, (project, child.answer_sequence))):
         found.message = replace(opened(row), payload=mesh.Payload("identity", "", 0), attachments=())
     return found

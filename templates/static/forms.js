@@ -152,6 +152,14 @@ function confirmed(button) {
   return new Promise((resolve) => (dialog.onsubmit = ({ submitter }) => resolve(submitter.value === "yes")));
 }
 
+// An agent rejects an argument only after the console's form was sent, so that refusal comes with the result.
+export function blameArgument() {
+  const [form, { task, refusal } = {}] = [$("console"), $("result")?.dataset];
+  if (!refusal || form.blamedFor === task) return;
+  Object.assign(form, { blamedFor: task }).dataset.keep = "";
+  blame(form, JSON.parse(refusal));
+}
+
 // Puts a refusal beside its field, under the field's label. `reason` is the message without the API's name for it.
 function blame(form, { field = "", message, reason = message }) {
   forgive(form);

@@ -1,6 +1,6 @@
 // Starts the panel, and hands each click and key to the code for it.
 import { clear, save } from "./drafts.js";
-import { post, press, submit } from "./forms.js";
+import { blameArgument, post, press, submit } from "./forms.js";
 import { $, aim, ask, checkForUpdate, go, keepKey, lastAt, refresh, say, toast } from "./page.js";
 
 const CLICKS = {
@@ -88,6 +88,7 @@ addEventListener("keydown", ({ key, ctrlKey, metaKey, target }) => {
 
 addEventListener("pointermove", ({ target }) => aim(target));
 addEventListener("shown", markRead);
+addEventListener("shown", blameArgument);
 addEventListener("toggle", markRead, true);
 addEventListener("popstate", refresh);
 addEventListener("visibilitychange", () => document.hidden || $("main").dataset.pace === "never" || refresh());

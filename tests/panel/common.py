@@ -31,8 +31,9 @@ def helper(turn):
 MORE_AGENTS = '''
 import logging
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
-from meshgate import Agent, Rejected
+from meshgate import Agent, File, Rejected
 
 @dataclass
 class Line:
@@ -45,6 +46,10 @@ orders = Agent("orders", description="Orders and refunds.")
 def refund(order_id: int, why: str, how: Literal["card", "cash"], lines: list[Line], rush: bool = False):
     """Pays an order back."""
     return f"{order_id} {why} {how} {lines[0].sku} {rush}"
+
+@orders.skill
+def attach(day: date, scan: File):
+    return f"{day} {scan.name}"
 
 @agent(durable=True)
 def approve(turn):

@@ -387,12 +387,33 @@ def test_a_typed_skill_gets_a_form_from_its_schema(tab):
     tab.submit("#console")
     tab.shows("#console .refusal", "lines: This is not valid JSON.")
     expect(field("lines")).to_be_focused()
+    field("lines").fill(wrong := '[{"sku": "A1", "count": "two"}]')  # which only the agent can tell
+    tab.submit("#console")
+    tab.refused("#console", '"data.lines"', "lines: [0].count: Expected `int`")
+    field("why").focus()
+    tab.refresh()
+    expect(tab.locator("#console .refusal")).to_have_text("lines: [0].count: Expected `int`, got `str`.")
+    expect(field("why")).to_be_focused()
+    expect(field("lines")).to_have_value(wrong)
     field("lines").fill('[{"sku": "A1", "count": 2}]')
     tab.submit("#console")
     tab.shows("#result-text", '9007199254740993 too "late" cash A1 False')
+    expect(tab.locator("#console .refusal, #console [aria-invalid]")).to_have_count(0)
     field("rush").select_option("true")
     tab.submit("#console")
     tab.shows("#result-text", "A1 True")
+
+
+def test_a_rejected_call_keeps_its_file_and_a_missing_one_is_asked_for(tab):
+    tab.open("console?id=orders&skill=attach")
+    tab.submit("#console", **{'"data.day"': "2030-01-02"})
+    tab.refused("#console", "attachments", "scan: Is required. Attach a file.")
+    scan = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"paid"}
+    tab.field("#console", "attachments").set_input_files(scan)
+    tab.submit("#console", **{'"data.day"': "Monday"})
+    tab.refused("#console", '"data.day"', "day: Invalid")
+    tab.submit("#console", **{'"data.day"': "2030-01-03"})
+    tab.shows("#result-text", "2030-01-03 a.txt")
 
 
 # What needs a person, and the whole story of a task.

@@ -1,13 +1,18 @@
 """The console's form for a typed skill: a field for each argument in its JSON Schema, and the way back."""
 
+import re
 from typing import Any, NamedTuple
 
 import msgspec
 
 from meshgate.errors import BadRequest
+from meshgate.wire import states
 from meshgate.wire.json import encode
 
 PREFIX = "data."  # begins the name of each field, whose value is posted as JSON text
+
+# How a typed skill rejects an argument: its name, the path to a place inside it, the fault, and the signature.
+_FAULT = re.compile(r"(\w+)([.\[].*?)?: (.+?)(?: The skill \S+ takes .*)?", re.DOTALL)
 
 
 class Argument(NamedTuple):
@@ -63,6 +68,16 @@ def gathered(fields: dict[str, Any]) -> dict[str, Any]:
         except (ValueError, TypeError, RecursionError):
             raise BadRequest(f"{name}: this is not valid JSON.", field=name) from None
     return fields
+
+
+def rejected(arguments: list[Argument], task: dict[str, Any]) -> BadRequest | None:
+    """The task's rejection as a refusal of one of the form's fields, if it names an argument."""
+    fault = task["state"] == states.REJECTED and _FAULT.fullmatch(task.get("statusText", ""))
+    if not fault or not (one := next((one for one in arguments if one.name == fault[1]), None)):
+        return None
+    field = "attachments" if one.kind == "file" else PREFIX + one.name
+    place = f"{fault[2].removeprefix('.')}: " if fault[2] else ""
+    return BadRequest(f"{field}: {place}{fault[3]}", field=field)
 
 
 def _resolved(declared: Any, schema: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from meshgate.control.views.traffic import Traffic, audit
 from meshgate.errors import NotFound
 from meshgate.web import control_api
 from meshgate.web.context import caller, core
-from meshgate.web.panel import arguments, snippets
+from meshgate.web.panel import arguments, snippets, wording
 from meshgate.web.panel.filters import url
 
 _LISTS = ("tasks", "sessions", "callers", "queues", "workers", "schedules", "audit")
@@ -103,11 +103,14 @@ def console() -> str:
     row = _inbound()
     skill = _skill(row)
     task = story.one(core(), _given("task")) if _given("task") else None
+    fields = arguments.of(skill["inputSchema"]) if "inputSchema" in skill else None
+    fault = arguments.rejected(fields, task) if fields and task else None
     return _page(
         "console",
         row=row,
         skill=skill,
-        arguments=arguments.of(skill["inputSchema"]) if "inputSchema" in skill else None,
+        arguments=fields,
+        refusal=fault and wording.refusal(fault) | {"field": fault.field},
         task=task,
         a2a_task=task and story.as_a2a(core(), task["taskId"]),
     )

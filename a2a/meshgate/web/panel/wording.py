@@ -78,6 +78,7 @@ SENTENCES = (
     N_("If you missed it, revoke it."),
     # Refusals.
     N_("Is required."),
+    N_("Attach a file."),
     N_("Must be plain text, and not blank."),
     N_("Must have at most %(count)s characters."),
     N_("Must be at most %(count)s."),

@@ -1,9 +1,12 @@
+import random
+import re
 from base64 import b64encode
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.panel.common import MARKUP
+from meshgate.storage.rows import CHUNK_BYTES
+from tests.panel.common import MARKUP, bearer
 from tests.remote.fake import Fake
 from tests.support.hubs import RunningHub
 
@@ -56,6 +59,26 @@ def test_a_file_is_an_attachment_whatever_it_claims(hub, name):
     assert (answer.content, answer.headers["Content-Type"]) == (PAGE, "application/octet-stream")
     assert answer.headers["Content-Disposition"].startswith("attachment;")
     assert "Set-Cookie" not in answer.headers
+
+
+def test_an_upload_downloads_until_it_is_deleted(tab, hub):
+    content = PAGE + random.Random(1).randbytes(2 * CHUNK_BYTES)
+    ann = bearer(hub, "ann", inbounds=["filer"])
+    url = hub.http.post(f"{hub.url}/v1/files?name=big.html", content, headers=ann).json()["url"]
+    task = hub.send("filer", parts=[{"url": url}], headers=ann)
+    tab.open(f"task?id={task['id']}")
+    with tab.expect_download() as download:
+        tab.locator("#files a", has_text="big.html").click()
+    assert (download.value.suggested_filename, download.value.path().read_bytes()) == ("big.html", content)
+    headers = fetch(hub, task).headers
+    assert headers["Content-Type"] == "application/octet-stream"
+    assert headers["Content-Disposition"] == "attachment; filename=big.html"
+    assert headers["Content-Length"] == str(len(content))
+    assert fetch(hub, task, {"Panel-Key": "none"}).status_code == 401
+
+    assert hub.http.delete(url, headers=hub.admin).ok
+    expect(tab.locator("#files a")).to_have_text([re.compile("chart.svg")])
+    assert fetch(hub, task).status_code == 404
 
 
 def test_a_url_is_neither_linked_nor_fetched(tab, hub):

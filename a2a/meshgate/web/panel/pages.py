@@ -1,5 +1,6 @@
 """The panel's pages. An open one asks for itself again every two seconds."""
 
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
@@ -13,8 +14,8 @@ from meshgate.control.views import attention, catalog, messages, paging, queues,
 from meshgate.control.views.catalog import View
 from meshgate.control.views.tasks import files, lists, search, story
 from meshgate.control.views.traffic import Traffic, audit
-from meshgate.errors import NotFound
-from meshgate.web import control_api
+from meshgate.errors import NotFound, Refused
+from meshgate.web import bodies, control_api
 from meshgate.web.context import caller, core
 from meshgate.web.panel import arguments, snippets, wording
 from meshgate.web.panel.filters import url
@@ -63,9 +64,8 @@ def message() -> str:
 
 @blueprint.get("/download")
 def download() -> Response:
-    return _attachment(
-        _given("name") or "message.txt", messages.download(core(), _given("ref"), _given("name"))
-    )
+    content = messages.download(core(), _given("ref"), _given("name"))
+    return _attachment(_given("name") or "message.txt", len(content), [content])
 
 
 @blueprint.get("/file")
@@ -73,9 +73,17 @@ def task_file() -> Response:
     return _attachment(*files.one(core(), request.args))
 
 
-def _attachment(name: str, content: bytes) -> Response:
+def _attachment(name: str, size: int, pieces: Iterable[bytes]) -> Response:
     """Whatever it is said to be, a browser saves it and never shows it."""
-    response = send_file(BytesIO(content), "application/octet-stream", True, name, conditional=False)
+
+    def stream() -> Iterator[bytes]:
+        try:
+            yield from pieces
+        except Refused:  # it was removed meanwhile
+            raise bodies.cut_off() from None
+
+    response = send_file(BytesIO(), "application/octet-stream", True, name, conditional=False)
+    response.response, response.content_length = stream(), size
     response.headers["Cache-Control"] = "no-store"
     return response
 

@@ -11,7 +11,7 @@ from meshgate.wire.json import encode
 
 PREFIX = "data."  # begins the name of each field, whose value is posted as JSON text
 
-# How a typed skill rejects an argument: its name, the path to a place inside it, the fault, and the signature.
+# How a typed skill rejects an argument: its name, the path to a place in it, the fault, the signature.
 _FAULT = re.compile(r"(\w+)([.\[].*?)?: (.+?)(?: The skill \S+ takes .*)?", re.DOTALL)
 
 

@@ -157,6 +157,7 @@ def _sleepers(hub: RunningHub, count: int) -> Table:
 
         for first in range(0, more, 5000):  # half of what one caller may queue
             load.hammer({url: job}, 32, 600, min(5000, more - first))
+            hub.http.close()  # its connection has been idle, and the hub may be closing it
             until(lambda: not read(hub, "tasks", taskState="submitted", taskLimit=1)["taskTotal"], 600)
 
     def weigh() -> tuple[int, float, int]:

@@ -180,7 +180,7 @@ class Lifecycle:
         artifact_id = chunk.artifact if task.turn == 1 else f"{chunk.artifact}-{task.turn}"
         artifact = a2a.Artifact(artifact_id, chunk.parts, chunk.artifact)
         update = a2a.ArtifactUpdate(task.id, artifact, task.context_id, chunk.append, chunk.last)
-        row = event_log.append(tx, task, "artifact", a2a.StreamResponse(artifact_update=update), task.updated)
+        row = event_log.append(tx, task, "artifact", a2a.StreamResponse(artifact_update=update), tx.now())
         return tx.put(replace(task, seq=task.seq + 1, tail=row.seq if chunk.append else 0, **changes))
 
     def settle(

@@ -39,7 +39,8 @@ def test_the_hub_still_says_each_sentence_that_the_panel_translates():
     )
     filled_in = r"%\(\w+\)s|^(Created|Updated|Enabled|Disabled|Cleared the token of|Canceled) "
     filled_in += "|1 task| tasks|(?:project|member) name"
-    longest = {one: max(re.sub(filled_in, "\0", one).split("\0"), key=len) for one in wording.SENTENCES}
+    sentences = (*wording.SENTENCES, *wording.STATUSES)
+    longest = {one: max(re.sub(filled_in, "\0", one).split("\0"), key=len) for one in sentences}
     assert [one for one, run in longest.items() if run.strip(" .:").lower() not in said] == []
 
 
@@ -61,7 +62,7 @@ def test_the_switch_chooses_and_else_the_browser(hub, accepted, cookie, language
 
 
 def test_one_browser_s_language_does_not_stay_for_the_next(hub):
-    for accepted, word in (("en", "failed"), ("zh", "失败"), ("en", "failed")):
+    for accepted, word in (("en", "Failed"), ("zh", "失败"), ("en", "failed")):
         page = hub.http.get(f"{hub.url}/panel/activity", headers=hub.admin | {"Accept-Language": accepted})
         assert f'<span class="key failed">{word}</span>' in page.text
 

@@ -21,6 +21,11 @@ def woven(turn):
         yield Artifact("left", f"L{number} ")
         yield f"M{number} "
         yield Artifact("right", f"R{number} ")
+
+@agent(durable=True)
+def patient(turn):
+    turn.progress("Left early.")
+    turn.sleep(3600)
 """
 
 
@@ -31,8 +36,8 @@ def hub(tmp_path_factory):
         assert "A request failed" not in running.log
 
 
-def page(hub, path):
-    answer = hub.http.get(f"{hub.url}/panel/{path}", headers=hub.admin)
+def page(hub, path, language="en"):
+    answer = hub.http.get(f"{hub.url}/panel/{path}", headers=hub.admin | {"Accept-Language": language})
     assert answer.ok
     return answer.text
 
@@ -98,3 +103,12 @@ def test_history_tells_only_of_what_a_prune_has_left(hub, project):
     post(hub, project, text="New.")
     assert texts(history()) == ["New."]
     assert "#36\N{EN DASH}36" in history() and 'id="older"' not in history()
+
+
+def test_the_hub_s_statuses_are_translated_and_an_agent_s_are_not(hub):
+    task = hub.send("patient", wait=False)["id"]
+    until(lambda: "Sleeping until" in page(hub, f"task?id={task}"))
+    html = page(hub, f"task?id={task}", "zh-CN")
+    assert len(re.findall(r'<p class="text[^"]*">休眠至 \d', html)) == 2  # the status, and the timeline
+    assert '<p class="text quiet">Left early.</p>' in html
+    assert texts(page(hub, f"console?id=patient&task={task}", "zh-CN"))[0].startswith("休眠至")

@@ -93,6 +93,7 @@ FILTERS: dict[str, Any] = {
     "pruned": wording.pruned,
     "since": since,
     "span": span,
+    "status": wording.status,
     "translated": wording.translated,
     "word": pass_context(lambda _, name: wording.word(name)),  # or Jinja would translate a constant only once
 }

@@ -145,6 +145,14 @@ SENTENCES = (
     N_("%(source)s has no release yet."),
 )
 
+# What the hub itself writes as a task's status. They are kept apart, because an agent writes statuses too.
+STATUSES = (
+    N_("Waiting for an answer to a question."),
+    N_("Waiting for another agent."),
+    N_("Sleeping until %(when)s."),
+    N_("Waiting for a worker that offers the agent %(name)s and has a free slot."),
+)
+
 
 def word(name: str) -> str:
     """One of `WORDS`, given with hyphens or spaces."""
@@ -153,6 +161,11 @@ def word(name: str) -> str:
 
 def translated(text: str) -> str:
     return " ".join(map(_sentence, re.split(r"(?<=\S[.?]) (?=[A-Z])", text)))
+
+
+def status(text: str) -> str:
+    """One of `STATUSES` is translated. An agent's own words stay as they are."""
+    return _sentence(text, STATUSES)
 
 
 def pruned(counts: dict[str, int]) -> str:
@@ -173,13 +186,13 @@ def refusal(error: Refused) -> dict[str, str]:
     return {"message": translated(str(error)), "reason": translated(reason)}
 
 
-def _sentence(sentence: str) -> str:
-    for message, pattern in _patterns().items() if len(sentence) <= MAX_SENTENCE else ():
+def _sentence(sentence: str, among: tuple[str, ...] = SENTENCES) -> str:
+    for message, pattern in _patterns(among).items() if len(sentence) <= MAX_SENTENCE else ():
         if found := pattern.fullmatch(sentence):
             return catalogue().gettext(message) % found.groupdict()
     return sentence
 
 
 @functools.cache
-def _patterns() -> dict[str, re.Pattern[str]]:
-    return {one: re.compile(re.sub(r"%\\\((\w+)\\\)s", r"(?P<\1>.+?)", re.escape(one))) for one in SENTENCES}
+def _patterns(among: tuple[str, ...]) -> dict[str, re.Pattern[str]]:
+    return {one: re.compile(re.sub(r"%\\\((\w+)\\\)s", r"(?P<\1>.+?)", re.escape(one))) for one in among}

@@ -62,7 +62,7 @@ def test_the_switch_chooses_and_else_the_browser(hub, accepted, cookie, language
 
 
 def test_one_browser_s_language_does_not_stay_for_the_next(hub):
-    for accepted, word in (("en", "Failed"), ("zh", "失败"), ("en", "failed")):
+    for accepted, word in (("en", "Failed"), ("zh", "失败"), ("en", "Failed")):
         page = hub.http.get(f"{hub.url}/panel/activity", headers=hub.admin | {"Accept-Language": accepted})
         assert f'<span class="key failed">{word}</span>' in page.text
 

@@ -26,6 +26,13 @@ def woven(turn):
 def patient(turn):
     turn.progress("Left early.")
     turn.sleep(3600)
+
+@agent(durable=True)
+def payer(turn):
+    return turn.step(pay)
+
+def pay():
+    return "Paid."
 """
 
 
@@ -112,3 +119,9 @@ def test_the_hub_s_statuses_are_translated_and_an_agent_s_are_not(hub):
     assert len(re.findall(r'<p class="text[^"]*">休眠至 \d', html)) == 2  # the status, and the timeline
     assert '<p class="text quiet">Left early.</p>' in html
     assert texts(page(hub, f"console?id=patient&task={task}", "zh-CN"))[0].startswith("休眠至")
+
+
+def test_an_output_stands_after_the_step_that_it_came_from(hub):
+    html = page(hub, f"task?id={hub.send('payer')['id']}").partition('id="timeline"')[2]
+    kinds = re.findall(r'class="state (\w+)"', html)
+    assert kinds == ["submitted", "working", "step", "output", "completed"]

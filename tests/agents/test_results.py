@@ -147,7 +147,7 @@ def test_what_cannot_be_sent_fails_with_the_reason(value, named):
 def test_a_huge_file_is_refused_unread(tmp_path):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(1 << 40)
-    assert "more than 67,108,864 bytes" in returning(File("huge", path=file.name)).status_text
+    assert "2,147,483,648 bytes" in returning(File("huge", path=file.name)).status_text
 
 
 @pytest.mark.parametrize(

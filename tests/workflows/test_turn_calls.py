@@ -5,6 +5,7 @@ import hashlib
 import logging
 import threading
 import tracemalloc
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -318,9 +319,9 @@ def logged(tmp_path, function):
     return [(one["level"], one["text"]) for one in frames if one["type"] == "log"]
 
 
-def test_what_a_turn_logs_reaches_the_hub_and_the_users_own_handlers(tmp_path, caplog):
-    log = logging.getLogger("shop")
-    handlers = list(logging.root.handlers)
+def test_what_a_turn_logs_reaches_the_hub_and_the_users_own_handlers(tmp_path, monkeypatch):
+    log, own = logging.getLogger("shop"), BufferingHandler(10)
+    monkeypatch.setattr(logging.root, "handlers", [own])  # pytest's own cannot report a lone surrogate
 
     async def function(turn):
         log.warning("on the loop: %s", "\x1b[2J\ud800")
@@ -334,9 +335,9 @@ def test_what_a_turn_logs_reaches_the_hub_and_the_users_own_handlers(tmp_path, c
         ("WARNING", r"shop: on the loop: \x1b[2J\ud800"),
         ("ERROR", "shop: on a thread\nKeyError: 'k'"),
     ]
-    assert ([one.levelname for one in caplog.records], logging.root.handlers) == (
+    assert ([one.levelname for one in own.buffer], logging.root.handlers) == (
         ["WARNING", "ERROR", "WARNING"],
-        handlers,
+        [own],
     )
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from meshgate.agents.runtime.run import Run
 from meshgate.agents.runtime.sessions import Session
 from meshgate.client.files import File
+from meshgate.errors import TooLarge
+from meshgate.settings import Settings
 from meshgate.wire.a2a import Part
 from meshgate.wire.files import FILES_PATH, file_id
 
@@ -23,6 +25,8 @@ class FakeFiles:
         weakref.finalize(self, self._place.close)
 
     def upload(self, run: Run, file: File) -> str:
+        if (file.size or 0) > (limit := Settings().max_file_bytes):
+            raise TooLarge(f"The file is over the limit of {limit:,} bytes (max_file_bytes).")
         stored = os.urandom(20).hex()
         self._paths[stored] = self._place.folder / stored
         file.save(self._paths[stored])

@@ -1,10 +1,10 @@
 """Request bodies, with a bound on their size. The server bounds how long a slow peer is waited for."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from meshgate.errors import BadRequest, NotJson, TooLarge
+from meshgate.errors import BadRequest, NotJson, Refused, TooLarge
 from meshgate.web.origins import Environ
 from meshgate.wire import json
 
@@ -72,3 +72,11 @@ def _broke_off() -> BadRequest:
 
 def _too_large(limit: int) -> TooLarge:
     return TooLarge(f"The body is over the limit of {limit:,} bytes. Send less, or send a link to the file.")
+
+
+def whole_or_cut_off(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """For a download whose file may be removed meanwhile: one that ended cleanly would pass for whole."""
+    try:
+        yield from pieces
+    except Refused:
+        raise cut_off() from None

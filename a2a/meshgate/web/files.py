@@ -1,12 +1,11 @@
 """`/v1/files`: files that are too large for a message, which then carries their URLs."""
 
 import re
-from collections.abc import Iterator
 from urllib.parse import quote
 
 from flask import Blueprint, Response, request
 
-from meshgate.errors import BadRequest, Canceled, Refused, TooLarge, Unauthorized
+from meshgate.errors import BadRequest, Canceled, TooLarge, Unauthorized
 from meshgate.gateway.access.principal import STRANGERS, Principal
 from meshgate.gateway.files import links, transfers
 from meshgate.gateway.tasks.lifecycle import running
@@ -71,7 +70,7 @@ def download(file_id: str) -> Response:
         response.status_code = 206 if start < stop else 416
         span = f"{start}-{stop - 1}" if start < stop else "*"
         response.headers["Content-Range"] = f"bytes {span}/{file.size}"
-    response.response = _whole_or_cut_off(transfers.read(store, file, start, stop))
+    response.response = bodies.whole_or_cut_off(transfers.read(store, file, start, stop))
     response.content_length = max(stop - start, 0)
     return response
 
@@ -122,10 +121,3 @@ def _name_and_type() -> tuple[str, str]:
     if not _MEDIA_TYPE.fullmatch(media_type):
         raise BadRequest("Content-Type: give the file's media type, such as application/pdf.")
     return name, media_type
-
-
-def _whole_or_cut_off(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    try:
-        yield from pieces
-    except Refused:
-        raise bodies.cut_off() from None

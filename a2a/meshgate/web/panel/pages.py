@@ -1,6 +1,6 @@
 """The panel's pages. An open one asks for itself again every two seconds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from io import BytesIO
 from typing import Any
 
@@ -14,7 +14,7 @@ from meshgate.control.views import attention, catalog, messages, paging, queues,
 from meshgate.control.views.catalog import View
 from meshgate.control.views.tasks import files, lists, search, story
 from meshgate.control.views.traffic import Traffic, audit
-from meshgate.errors import NotFound, Refused
+from meshgate.errors import NotFound
 from meshgate.web import bodies, control_api
 from meshgate.web.context import caller, core
 from meshgate.web.panel import arguments, snippets, wording
@@ -75,15 +75,8 @@ def task_file() -> Response:
 
 def _attachment(name: str, size: int, pieces: Iterable[bytes]) -> Response:
     """Whatever it is said to be, a browser saves it and never shows it."""
-
-    def stream() -> Iterator[bytes]:
-        try:
-            yield from pieces
-        except Refused:  # it was removed meanwhile
-            raise bodies.cut_off() from None
-
     response = send_file(BytesIO(), "application/octet-stream", True, name, conditional=False)
-    response.response, response.content_length = stream(), size
+    response.response, response.content_length = bodies.whole_or_cut_off(pieces), size
     response.headers["Cache-Control"] = "no-store"
     return response
 

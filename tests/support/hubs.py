@@ -85,7 +85,7 @@ class RunningHub:
             source, agents = agents, self.folder / "agents.py"
             agents.write_text(textwrap.dedent(source))
         self.agents = agents
-        self.settings = {"port": 0, "drain_ms": 1000} | settings
+        self.settings = {"port": 0} | settings
         if agents:
             self.settings["agents"] = [str(agents)]
         self.extra_env = env or {}

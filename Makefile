@@ -7,6 +7,7 @@ run: .venv/.runs
 	$(BIN)/meshgate serve examples/hello.py
 
 test: .venv/.tests
+	$(BIN)/python -m compileall -q a2a storage
 	$(BIN)/pytest -n 3 --dist loadfile
 
 check: .venv/.tests

@@ -126,7 +126,10 @@ def test_a_webhook_is_served_once(hubs):
 
 def test_rate_limits_are_shared(hubs, start_hub, shared, tmp_path):
     made = hubs[0].act("inbound.create", name="limited", preset="helper")["id"]
+    token = new_token(hubs[0], inbounds=[made])
     first, second = (start_hub(**shared, requests_per_minute=3) for _ in range(2))
+    for hub in (first, second):  # a caller of its own: the other tests have used up the anonymous one's count
+        hub.http.headers["Authorization"] = f"Bearer {token}"
     first.send(made, str(tmp_path / "go"), wait=False)
     second.send(made)
     (tmp_path / "go").touch()

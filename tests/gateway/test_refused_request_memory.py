@@ -15,7 +15,7 @@ class Refusing(Endpoints):
     def __init__(self):
         pass
 
-    def _admit(self, *_):
+    def admit(self, *_):
         raise InvalidParams("message: is required.", field="message")
 
 

@@ -68,7 +68,8 @@ def test_everything_that_was_acknowledged_outlives_a_kill(each_hub, new_receiver
     assert text(actor.once(queued, "COMPLETED")) == "hi"
     assert text(actor.send("say that", taskId=asking["id"])) == "that"
     heard = [event for event, _ in groupby(receiver.hears("COMPLETED"))]  # one that was in flight comes twice
-    assert heard == list(actor.subscribe(notified, after="1"))[1:]
+    assert heard[:2] == list(actor.subscribe(notified, after="1"))[1:3]
+    assert heard[2:] == list(actor.subscribe(notified, after="3"))[1:]
     assert (actor.other(token=client_token).get(private), actor.list()["totalSize"]) == (private, 5)
     assert actor.other().request("ListTasks").status_code == 401
     for gone in (off.id, "modern"):

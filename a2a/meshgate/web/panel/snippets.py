@@ -22,9 +22,10 @@ def ways_in(inbound: dict[str, Any], skill: dict[str, Any], places: dict[str, An
     hub, model = places["hub"], inbound["id"]
 
     message = {"messageId": "ID", "role": "ROLE_USER", "parts": [{"text": text}]}
-    send = {"message": message | ({"metadata": {"skill": named}} if named else {})}
+    naming = {"metadata": {"skill": named}} if named else {}
+    send = {"message": message | naming}
     rpc = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": send}
-    chat = {"model": model, "messages": [{"role": "user", "content": text}]}
+    chat = {"model": model, "messages": [{"role": "user", "content": text}]} | naming
     python = (
         "import os\n\nfrom meshgate import RemoteAgent\n\n"
         f"remote = RemoteAgent({inbound['cardUrl']!r}, os.environ.get({TOKEN!r}))\n"

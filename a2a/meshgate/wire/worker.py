@@ -176,7 +176,9 @@ class Start(Frame):
     now: int = 0  # for a durable agent: the hub's clock, in microseconds
     fetch: bool = False  # the message's parts only stand for those that `GetInput` gives
     steps: int = 0  # how many the journal of this turn has
+    journal: dict[str, Any] | None = None  # all of them, if they are few and small; else see `GetJournal`
     mark: str = ""
+    started: int = 0  # when the hub began this run, in microseconds
 
 
 class Stop(Frame):

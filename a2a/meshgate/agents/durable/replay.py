@@ -42,14 +42,14 @@ class Replay:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.waits = Waits(run)
-        self.stored: dict[str, Any] = {}  # as this run found them
+        self.stored: dict[str, Any] = run.start.journal or {}  # as this run found them
         self.slept: set[str] = set()  # the keys of this run's sleeps
         self.forgotten = ""  # a method whose result a coroutine dropped, without awaiting it
         self._counts: dict[str, int] = {}
         self._branches: dict[str, Any] = {}  # the asyncio task that last made each kind of call
         self._unvisited = run.start.steps
         self._lock = threading.Lock()
-        page = Journal({}, more=bool(run.start.steps))
+        page = Journal({}, more=len(self.stored) < run.start.steps)
         while page.more:
             page = run.call(GetJournal(*run.ids, next(reversed(page.values), "")), Journal)
             self.stored |= page.values

@@ -18,6 +18,7 @@ from meshgate.wire.text import iso, new_id, now_us, quoted
 
 MAX_STEPS = 100_000  # of one turn
 _PAGE_STEPS, _PAGE_BYTES = 2000, 4 << 20
+_INLINE_STEPS, _INLINE_STEP_BYTES = 32, 2048
 _TIMERS_A_WRITE = 200
 _LATEST = 250_000_000_000 * 1_000_000  # within the year 9999
 
@@ -36,6 +37,14 @@ def add_step(tx: Tx, lifecycle: Lifecycle, task: Task, step: worker.Step) -> Non
         Step(task.id, task.turn, step.key, name, step.kind, tx.now(), took, len(value), msgspec.Raw(value))
     )
     tx.put(replace(task, output=step.number, steps=task.steps + 1, deaths=0))
+
+
+def inline(tx: Tx, task: Task) -> dict[str, msgspec.Raw] | None:
+    """The whole journal, if it is small enough to go with `Start`. That halves what a wake-up costs."""
+    if not 0 < task.steps <= _INLINE_STEPS:
+        return None
+    steps = tx.find(Step, task=task.id, turn=task.turn, size__le=_INLINE_STEP_BYTES)
+    return {step.key: step.value for step in steps} if len(steps) == task.steps else None
 
 
 def page(task: Task, after: str, db: Connection) -> calls.Journal:

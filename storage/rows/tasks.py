@@ -123,6 +123,7 @@ class Task(Row, frozen=True):
     # This run.
     run: int = 0  # rises with every start; output of an older run is dropped
     started: int = 0
+    ran: int = 0  # seconds of its timeout that it has used, stored now and then for a hub that restarts
     worker: str = ""  # or the hub that calls the remote agent
     output: int = 0  # the last output stored
 

@@ -9,6 +9,7 @@ from meshgate.gateway import traces
 from meshgate.gateway.tasks import event_log
 from meshgate.gateway.tasks.lifecycle import Lifecycle, conversation_id, details_of, session_of
 from meshgate.gateway.tasks.queues import Lane, Queues
+from meshgate.gateway.workflows import journal
 from meshgate.storage import notices
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, OpenChild, PresetRow, Saved, Task, Worker
@@ -130,5 +131,7 @@ def hand_to(tx: Tx, holder: Worker, task: Task) -> None:
         fetch=bool(task.shared_input) and task.turn == 1,
         steps=task.steps,
         mark=task.mark,
+        journal=journal.inline(tx, task) if task.steps else None,
+        started=task.started,
     )
     tell_worker(tx, holder, start)

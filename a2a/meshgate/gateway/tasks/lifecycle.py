@@ -247,6 +247,7 @@ class Lifecycle:
             run=task.run + 1,
             attempt=task.attempt + (not task.resumed),
             output=0,
+            ran=0,
             started=now,
             began=task.began or now,
         )

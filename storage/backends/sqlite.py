@@ -24,13 +24,17 @@ from meshgate.storage.backends.connection import Connection, Dialect
 from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.changes import Change, Commit
 from meshgate.storage.migrations.local import migrate_sqlite
-from meshgate.storage.rows import POSITION, Setting
+from meshgate.storage.rows import POSITION, FileChunk, Setting
 from meshgate.storage.tables import TABLES
 
 T = TypeVar("T")
 
 LOCK_WAIT_SECONDS = 5.0
 WATERMARK_SECONDS = 0.25
+# The commit that brings the WAL to so many pages copies them to the database, while all other writes wait.
+CHECKPOINT_PAGES = 4000  # ordinary writes change the same few pages again and again
+FILE_CHECKPOINT_PAGES = 500  # each page of a file is a new one, so these go in smaller steps
+_FILE_CHUNKS = TABLES[FileChunk].name
 _DIALECT = Dialect(peewee.SqliteDatabase(None))
 
 
@@ -41,10 +45,11 @@ class Sqlite(Backend):
         """Without a guard it is a scratch file, and is not synced."""
         self._path, self._guard, synced = path, guard, guard is not None
         self._position, self._advance_at = 0, 0.0
+        self._checkpoint_pages = CHECKPOINT_PAGES
         self._pragmas = {
             "synchronous": "FULL" if synced else "OFF",
             "fullfsync": int(synced),  # on macOS, a plain fsync stops at the drive's cache
-            "wal_autocheckpoint": 4000,
+            "wal_autocheckpoint": CHECKPOINT_PAGES,
             "journal_size_limit": 64 << 20,
         }
         self._readers: list[Connection] = []
@@ -81,6 +86,7 @@ class Sqlite(Backend):
         if self._guard:
             self._guard.check_files()
         position = self._next_position()
+        self._pace_checkpoints(commit)
         self._committer.run(partial(self._commit, commit))
         if self._guard and position:
             self._guard.watermark.write(position)
@@ -142,6 +148,12 @@ class Sqlite(Backend):
         self._position, self._advance_at = self._position + 1, time.monotonic() + WATERMARK_SECONDS
         self.writer.apply([Change(TABLES[Setting].name, [Setting(POSITION, str(self._position))])])
         return self._position
+
+    def _pace_checkpoints(self, commit: Commit) -> None:
+        has_file = _FILE_CHUNKS in [change.table for change in commit.changes]
+        if (pages := FILE_CHECKPOINT_PAGES if has_file else CHECKPOINT_PAGES) != self._checkpoint_pages:
+            self.writer.execute(f"PRAGMA wal_autocheckpoint = {pages}").fetchall()
+            self._checkpoint_pages = pages
 
     def _commit(self, commit: Commit) -> None:
         self.writer.driver.commit()

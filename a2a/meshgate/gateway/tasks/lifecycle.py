@@ -64,6 +64,7 @@ class Lifecycle:
             Callable[[Tx, Task, list[a2a.Part]], None]
         ] = []  # a turn, with its closing message
         self.on_ended: list[Callable[[Tx, Task], None]] = []  # a task, for good
+        self.run_seconds: dict[tuple[str, int], float] = {}  # by task and run, as `Deadlines` counts them
         self._stats = stats
 
     def submit(
@@ -129,8 +130,9 @@ class Lifecycle:
 
     def suspend(self, tx: Tx, task: Task, why: str, question: str = "") -> None:
         """Takes a running task out of memory, its slot and its session. A `question` is put to its caller."""
+        counted = self.run_seconds.get((task.id, task.run), task.ran) + 1  # it may lag by a sweep
         rest: dict[str, Any] = {
-            "used": task.used + max(tx.now() - task.started, 0),
+            "used": task.used + min(max(tx.now() - task.started, 0), int(counted * 1e6)),
             "suspect": False,
             "deaths": 0,
         }

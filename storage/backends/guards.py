@@ -8,6 +8,7 @@ from meshgate import locks
 from meshgate.errors import SetupError
 
 LOCK_WAIT_SECONDS = 1.0
+GONE = "is gone, empty or an old copy"
 
 
 class Watermark:
@@ -21,26 +22,30 @@ class Watermark:
         self.path = path
         self._descriptor: int | None = None
 
-    def read(self) -> int:
+    def read(self) -> tuple[int, bytes]:
+        """The position, and the author of that commit if the store names one."""
         try:
-            return int(self.path.read_text("utf-8-sig"))
+            position, _, author = self.path.read_text("utf-8-sig").strip().partition(" ")
+            return int(position), bytes.fromhex(author)
         except (FileNotFoundError, ValueError):  # a power cut may leave it empty
-            return 0
+            return 0, b""
 
     def check(self, position: int, store: str) -> None:
-        if position < self.read():
-            what = "has lost its latest writes" if position else "is gone, empty or an old copy"
-            raise SetupError(
-                f"{store} {what}: the hub of this home had stored more in it. Nothing was changed. "
-                "Put the store back, or run `meshgate restore --replace BACKUP`. "
-                f"To go on with what is there, or to begin anew, delete {self.path}."
-            )
+        if position < self.read()[0]:
+            raise self.refusal(store, "has lost its latest writes" if position else GONE)
 
-    def write(self, position: int) -> None:
+    def refusal(self, store: str, what: str) -> SetupError:
+        return SetupError(
+            f"{store} {what}: the hub of this home had stored more in it. Nothing was changed. "
+            "Put the store back, or run `meshgate restore --replace BACKUP`. "
+            f"To go on with what is there, or to begin anew, delete {self.path}."
+        )
+
+    def write(self, position: int, author: bytes = b"") -> None:
         with suppress(OSError):  # the commit stands, and a watermark may be behind
             if self._descriptor is None:
                 self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
-            os.pwrite(self._descriptor, b"%020d\n" % position, 0)
+            os.pwrite(self._descriptor, f"{position:020} {author.hex()}\n".encode(), 0)
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -5,11 +5,10 @@ commit also adds a numbered row to the table `feed`, with its notices and its ch
 rows. A hub reads the rows that it has not seen, so it misses nothing whatever the bus loses.
 """
 
-import logging
 import secrets
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,9 +16,11 @@ import gevent.lock
 import peewee
 
 from meshgate.errors import BadRequest
+from meshgate.storage.backends import postgres_feed as feed
 from meshgate.storage.backends.base import Backend, FellBehind
 from meshgate.storage.backends.connection import Connection, Dialect
-from meshgate.storage.backends.guards import Watermark
+from meshgate.storage.backends.guards import GONE, Watermark
+from meshgate.storage.backends.postgres_feed import AUTHOR_BYTES, FeedPosition
 from meshgate.storage.backends.postgres_server import Server, check_encoding, psycopg
 from meshgate.storage.changes import Change, Commit, decode_commit
 from meshgate.storage.migrations.database import migrate_postgres
@@ -33,7 +34,6 @@ MAX_READERS = 8
 PATIENCE_SECONDS = 5.0  # at the start, for a hub that is stopping to let go of the database
 FEED_SECONDS = 60.0  # longer than a silent hub is taken to be alive
 _WRITE_LOCK, _HUB_LOCK = 0x6D657368_01, 0x6D657368_02
-_AUTHOR_BYTES = 24  # the start of a feed row's body, which names the process that wrote it
 # A hub that freezes while it holds the write lock loses its connection, and so the lock.
 _WRITER_SETTINGS = "SET idle_in_transaction_session_timeout = '8s'; SET lock_timeout = '10s'"
 # A prepared statement keeps the plan that it got while its table was small. Ours all have an index.
@@ -43,13 +43,8 @@ _SYNCED = (
 )
 # Compressing a large value takes longer than all else that it costs, and holds the write lock meanwhile.
 _UNCOMPRESSED = {"feed": "body", "event": "body", "message": "body text", "file_chunk": "data"}
-_ROLLED_BACK = (
-    "The PostgreSQL database has been rolled back: at least %d commits that were acknowledged are gone. "
-    "This hub serves what is left. To lose nothing in a failover, replicate synchronously."
-)
+_ROLLED_BACK = "has been rolled back, as by an older copy or a standby that lagged"
 _DIALECT = Dialect(peewee.PostgresqlDatabase(None, prefer_psycopg3=True))
-
-log = logging.getLogger("meshgate")
 
 
 class _Connection(Connection):
@@ -79,13 +74,16 @@ class _Connection(Connection):
 class Postgres(Backend):
     faults = (psycopg.Error, OSError)
 
-    def __init__(self, url: str, watermark: Watermark, *, shared: bool, migrate: bool = True) -> None:
+    def __init__(
+        self, url: str, watermark: Watermark, *, shared: bool, migrate: bool = True, restoring: bool = False
+    ) -> None:
+        """With `restoring`, its commit replaces all the data, so what the database has lost is no matter."""
         self._server, self._watermark, self._shared = Server(url), watermark, shared
+        self._restoring = restoring
         self._readers: list[Connection] = []
         self._reader_slots = gevent.lock.Semaphore(MAX_READERS)
-        self._name = secrets.token_hex(8)
-        self._seen: int | None = None  # the number of the last feed row that memory reflects
-        self._seen_author = b""
+        self._name = feed.RESTORER if restoring else secrets.token_hex(8)
+        self._seen: FeedPosition | None = None  # the last commit that memory reflects
         self._stale = (time.monotonic(), 0)
         with self._server.starting():
             self._server.check_sessions()
@@ -101,17 +99,18 @@ class Postgres(Backend):
 
     def commit(self, commit: Commit) -> None:
         assert self._seen is not None
+        number = self._seen.number + 1
+        if self._restoring:  # the time in microseconds is past every number that any home has seen
+            number = max(number + 1, time.time_ns() // 1000)
         resident = [one for one in commit.changes if BY_NAME[one.table].resident and not one.purge]
         with self.writer.driver.pipeline():
             body = encode({"by": self._name, "changes": resident, "notices": commit.notices})
-            self.writer.execute("INSERT INTO feed VALUES ($1, $2)", (self._seen + 1, body))
+            self.writer.execute("INSERT INTO feed VALUES ($1, $2)", (number, body))
             if time.monotonic() - self._stale[0] > FEED_SECONDS:
-                self.writer.execute("DELETE FROM feed WHERE number < $1", self._stale[1:])
-                self._stale = (time.monotonic(), self._seen)
+                feed.trim(self.writer, before=self._stale[1])
+                self._stale = (time.monotonic(), self._seen.number)
             self.writer.execute("COMMIT")
-        self._seen += 1  # if the answer was lost instead, we read our own commit from the feed
-        self._seen_author = body[:_AUTHOR_BYTES]
-        self._watermark.write(self._seen)
+        self._advance(number, body)  # if the answer was lost instead, we read our own commit from the feed
 
     def rollback(self) -> None:
         try:
@@ -129,7 +128,7 @@ class Postgres(Backend):
         with self._reader_slots:
             while True:
                 fresh = not self._readers
-                reader = self._connect() if fresh else self._readers.pop()
+                reader = self._connect_reader() if fresh else self._readers.pop()
                 try:
                     return query(reader)
                 except psycopg.OperationalError:
@@ -146,7 +145,7 @@ class Postgres(Backend):
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        reader = self._connect()
+        reader = self._connect_reader()
         with reader.driver:
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield reader
@@ -168,6 +167,16 @@ class Postgres(Backend):
         driver.execute(_BY_INDEX)
         return _Connection(driver, _DIALECT)
 
+    def _connect_reader(self) -> Connection:
+        """An idle hub's writer may not have looked at the server that answers now."""
+        reader = self._connect()
+        with ExitStack() as on_failure:
+            on_failure.callback(reader.driver.close)
+            if self._seen and self._seen.number and not feed.has(reader, self._seen):
+                raise psycopg.OperationalError(f"the database {_ROLLED_BACK}")
+            on_failure.pop_all()
+        return reader
+
     def _connect_writer(self, patience: float = 0) -> None:
         writer = self._connect()
         with ExitStack() as on_failure:
@@ -177,8 +186,6 @@ class Postgres(Backend):
                 cure = "To run several, set redis_url on each of them"
                 raise psycopg.OperationalError(f"another hub holds this database ({holders}). {cure}")
             stored_format(writer, "The PostgreSQL database")  # a later release may have migrated it
-            if self._seen and _last_row(writer, f"WHERE number = {self._seen}")[1] != self._seen_author:
-                raise FellBehind("the database has been rolled back, or the hub was cut off for too long")
             on_failure.pop_all()
         self.writer = writer
         while self._readers:  # they may be at a server that is no longer the primary
@@ -186,20 +193,19 @@ class Postgres(Backend):
 
     def _prepare(self, migrate: bool) -> None:
         """Creates or migrates the tables, in one transaction."""
-        db, reached = self._connect(), self._watermark.read()
+        db, reached = self._connect(), FeedPosition(*self._watermark.read())
         with closing(db.driver):
             if migrate:
                 check_encoding(db.driver)
             db.driver.execute(f"RESET enable_seqscan; BEGIN; SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-            if not db.execute("SELECT to_regclass('feed')").fetchone()[0]:
-                self._watermark.check(0, "The store in the PostgreSQL database")
-                db.execute("CREATE TABLE feed (number bigint PRIMARY KEY, body bytea NOT NULL)")
+            empty = not db.execute("SELECT to_regclass('feed')").fetchone()[0]
+            if reached.number and not self._restoring and not feed.has(db, reached):
+                raise self._watermark.refusal("The PostgreSQL database", GONE if empty else _ROLLED_BACK)
+            if empty:
+                feed.create(db)
                 db.create_schema()
-            else:
-                if (lost := reached - _last_row(db)[0]) > 0:
-                    log.error(_ROLLED_BACK, lost)
-                if not (migrate and migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS))):
-                    return
+            elif not (migrate and migrate_postgres(db, partial(_claim, db, "xact_lock", PATIENCE_SECONDS))):
+                return
             for table, columns in _UNCOMPRESSED.items():
                 for column in columns.split():
                     db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
@@ -207,31 +213,32 @@ class Postgres(Backend):
 
     def _read_feed(self, before: str) -> list[Commit]:
         if not self.writer.driver.closed:
-            with suppress(psycopg.OperationalError):  # a connection from before a restart fails once
+            try:
                 return self._ask_feed(before)
-            if not self.writer.driver.closed:
-                raise psycopg.OperationalError("the write lock stayed taken")
+            except psycopg.OperationalError:
+                if not self.writer.driver.closed:  # a connection from before a restart fails once
+                    raise
         self._connect_writer()
         return self._ask_feed(before)
 
     def _ask_feed(self, before: str) -> list[Commit]:
         if self._seen is None:  # the first write loads the resident rows, so it starts from here
             self.writer.driver.execute(before, prepare=False)
-            self._seen, self._seen_author = _last_row(self.writer)
+            self._seen = feed.last(self.writer)
             return []
-        statements = f"{before}SELECT * FROM feed WHERE number > {self._seen} ORDER BY number"
+        statements = before + feed.query_from(self._seen.number)
         rows = self.writer.driver.execute(statements, prepare=False).set_result(-1).fetchall()
+        if self._seen.number and (not rows or rows.pop(0) != self._seen):
+            raise FellBehind("the database has been rolled back, or the hub was cut off for too long")
         if rows:
-            if rows[0][0] != self._seen + 1:
-                raise FellBehind("it was out of touch with the database for too long")
-            self._seen, self._seen_author = rows[-1][0], rows[-1][1][:_AUTHOR_BYTES]
+            if rows[-1][0] != self._seen.number + len(rows):
+                raise FellBehind("the database was restored or migrated while the hub was cut off")
+            self._advance(*rows[-1])
         return [decode_commit(body) for _, body in rows]
 
-
-def _last_row(db: Connection, where: str = "") -> tuple[int, bytes]:
-    """The number and the author of the feed's last row."""
-    query = f"SELECT number, substring(body FOR {_AUTHOR_BYTES}) FROM feed {where} ORDER BY 1 DESC LIMIT 1"
-    return db.execute(query).fetchone() or (0, b"")
+    def _advance(self, number: int, body: bytes) -> None:
+        self._seen = FeedPosition(number, body[:AUTHOR_BYTES])
+        self._watermark.write(*self._seen)
 
 
 def _claim(db: Connection, kind: str, patience: float) -> str:

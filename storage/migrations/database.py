@@ -5,6 +5,7 @@ from collections.abc import Callable
 import psycopg
 
 from meshgate.errors import SetupError
+from meshgate.storage.backends import postgres_feed as feed
 from meshgate.storage.backends.connection import Connection
 from meshgate.storage.migrations import sql, steps
 from meshgate.storage.migrations.progress import Progress, reported
@@ -38,8 +39,9 @@ def migrate_postgres(db: Connection, claim: Callable[[], str]) -> bool:
         ) from None
     # An earlier hub that was cut off may connect again, and it reads the feed before each write.
     # A gap there makes it restart, and at its start it refuses the new format.
-    (last,) = db.execute("SELECT coalesce(max(number), 0) FROM feed").fetchone()
-    db.execute("DELETE FROM feed")
+    last = feed.last(db).number
+    feed.create(db)
+    feed.trim(db, before=last + 1)
     db.execute("INSERT INTO feed VALUES ($1, $2)", (last + 2, b'{"changes":[]}'))
     return True
 

@@ -124,8 +124,10 @@ def restore(home: Home, settings: Settings, dump: lines.Dump, *, over_data: bool
                     "or restore into another --home or --storage. Nothing was changed."
                 )
     if settings.on_postgres:
-        watermark_of(home, settings).path.unlink(missing_ok=True)
-        with closing(open_backend(home, settings)) as backend:
+        from meshgate.storage.backends.postgres import Postgres
+
+        watermark = watermark_of(home, settings)
+        with closing(Postgres(settings.storage, watermark, shared=False, restoring=True)) as backend:
             _commit(backend, [Change(table.name, purge={}) for table in TABLES.values()], done.count(dump))
     elif (replaced := _restore_files(home, settings, done.count(dump))) and not over_data:
         shutil.rmtree(replaced)

@@ -1,6 +1,7 @@
 """PostgreSQL and Redis as they are deployed: with standbys, behind poolers, in old encodings, and frozen."""
 
 import contextlib
+import re
 import shutil
 import signal
 import subprocess
@@ -83,10 +84,10 @@ class PgBouncer(Server):
     answers = Postgres.answers
 
 
-def test_a_hub_keeps_to_the_writable_server_and_reloads_from_one_that_lagged(start_hub):
+def test_a_hub_keeps_to_the_writable_server_and_refuses_one_that_lagged(start_hub):
     with Postgres() as primary:
         name = primary.new_database().rpartition("/")[2]
-        hub = start_hub(storage=f"{primary.url}/{name}")
+        hub = start_hub(AGENTS, storage=f"{primary.url}/{name}")
         hub.create_project("early")
         hub.stop()
         with Standby(primary) as standby:
@@ -101,9 +102,12 @@ def test_a_hub_keeps_to_the_writable_server_and_reloads_from_one_that_lagged(sta
 
             primary.kill()
             sql(f"{standby.url}/postgres", "SELECT pg_promote()")
+            assert hub.http.get(f"{hub.url}/a2a/echo/tasks", timeout=20).status_code == 503
+            assert not ready(hub)
+            until(lambda: "The PostgreSQL database has been rolled back" in hub.log)
+            Path(re.search(r"delete (\S+\.watermark)", hub.log)[1]).unlink()
             until(lambda: ready(hub))
             assert projects(hub) & {"early", "late", "later"} == {"early"}
-            assert "commits that were acknowledged are gone" in hub.log
 
 
 def test_a_frozen_database_gets_a_prompt_503_and_a_frozen_redis_holds_up_nothing(start_hub):

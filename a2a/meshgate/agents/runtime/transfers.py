@@ -1,6 +1,7 @@
 """Moves large files between a worker and its hub, a piece at a time."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +19,9 @@ from meshgate.wire.files import FILES_PATH, Uploaded
 T = TypeVar("T")
 
 _TRIES = 8  # each may move gigabytes, and a proxy that cuts one off will cut off all
+# A download is synced in steps of this size. Left to itself, the system would write gigabytes in one burst,
+# and each commit of a hub on the same disk would wait behind that.
+_SYNC_BYTES = 4 << 20
 
 
 class HubTransfers:
@@ -48,9 +52,13 @@ class HubTransfers:
         def fetch() -> None:
             answer = self._hub.stream(f"{FILES_PATH}/{stored}", task=run.start.task, run=run.start.run)
             with answer as call, path.open("wb") as target:
+                synced = 0
                 for piece in call.iter_content():
                     run.check()
                     target.write(piece)
+                    if target.tell() - synced >= _SYNC_BYTES:
+                        os.fsync(target.fileno())
+                        synced = target.tell()
                 if target.tell() != int(call.headers["Content-Length"]):
                     raise HubUnreachable("The hub hung up in the middle of a file.")
 

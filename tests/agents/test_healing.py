@@ -1,6 +1,5 @@
 """A supervisor replaces a worker that is wedged, killed or full of abandoned turns, and only such a one."""
 
-import contextlib
 import json
 import os
 import signal
@@ -10,10 +9,9 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-import requests
 
 from tests.agents.test_lifecycle import Held, settled, text_of
-from tests.support.hubs import MESHGATE, RunningHub, gone, message, until
+from tests.support.hubs import MESHGATE, RunningHub, gone, until
 
 WEDGED_MS = 2500
 AGENTS = """
@@ -32,8 +30,14 @@ AGENTS = """
         return str(os.getpid())
 
     @agent
+    def attempt(turn):
+        return str(turn.attempt)
+
+    @agent
     def wedge(turn):
-        hold_the_gil(int(turn.text))
+        if turn.text == "for good":
+            ctypes.PyDLL(None).system(b"touch gil-held; sleep 100")
+        hold_the_gil(1)
         return str(os.getpid())
 
     @agent(timeout=0.2)
@@ -94,12 +98,22 @@ def worker_pid(hub):
     return int(text_of(hub.send("pid")))
 
 
-def test_a_short_hold_of_the_gil_is_let_be_and_a_long_one_is_ended(site):
+def wedge(hub):
+    """Gives the id of a task that has wedged the worker."""
+    held = hub.folder / "gil-held"
+    held.unlink(missing_ok=True)
+    task = hub.send("wedge", "for good", wait=False)["id"]
+    until(held.exists)
+    return task
+
+
+def test_a_short_hold_of_the_gil_is_let_be_and_a_long_one_fails_no_other_task(site):
     hub = site.hub
     first = worker_pid(hub)
-    assert (text_of(hub.send("wedge", "1")), "killed" in hub.log) == (str(first), False)
-    task = hub.send("wedge", "100")
-    assert task["status"]["state"] == "TASK_STATE_FAILED"
+    assert (text_of(hub.send("wedge")), "killed" in hub.log) == (str(first), False)
+    wedging = wedge(hub)
+    assert text_of(hub.send("attempt")) == "1"  # it went to the wedged worker, and has no retries
+    assert settled(hub, "wedge", wedging)["status"]["state"] == "TASK_STATE_FAILED"
     assert worker_pid(hub) != first
     assert all(words in hub.log for words in ("wedged_worker_ms", "agents.py", "in wedge"))
 
@@ -158,11 +172,6 @@ def test_a_suspect_finishes_apart_though_the_main_worker_dies_again(site, tmp_pa
 
 def test_a_wedged_worker_dies_with_its_supervisor(site):
     worker = psutil.Process(worker_pid(site.hub))
-    site.hub.send("wedge", "100", wait=False)
-    with contextlib.suppress(requests.Timeout):  # once no turn is answered, the worker is wedged
-        while True:
-            site.hub.http.post(
-                f"{site.hub.url}/a2a/pid/message:send", json={"message": message()}, timeout=0.3
-            )
+    wedge(site.hub)
     site.supervisor.kill()
     until(lambda: gone(worker))

@@ -5,6 +5,7 @@ import types
 
 import gevent
 import pytest
+from msgspec.structs import replace
 
 from meshgate.errors import Unavailable
 from meshgate.gateway.executors.worker_slots import WorkerExecutor
@@ -24,6 +25,7 @@ from meshgate.storage.store import Store
 from meshgate.wire import a2a, worker
 from meshgate.wire.presets import Preset
 from meshgate.wire.text import now_us
+from meshgate.worker_lock import WorkerLock
 
 
 class Rig:
@@ -40,6 +42,8 @@ class Rig:
         self.store.write(lambda tx: tx.put(PresetRow("echo", 1, True, Preset("echo"))))
 
     def start_clocks(self):
+        """As a hub that starts does."""
+        self.lifecycle.run_seconds = {}
         self.deadlines = deadlines.Deadlines(self.store, self.lifecycle, self.registry, self.home, 0)
         self.absences = absences.Absences(self.store, self.lifecycle, 300_000)
 
@@ -51,6 +55,12 @@ class Rig:
     def attach(self, **options):
         offer = worker.Offer(1, "w", "label", "1", [Preset("echo", publish=False, **options)])
         self.store.write(lambda tx: self.registry.attach(tx, offer, "hub", "link", "admin"))
+
+    def lock(self):
+        """Makes the worker a local one."""
+        lock = WorkerLock(self.home.worker_lock("w"))
+        lock.acquire()
+        return lock
 
     def detach(self, hung_up=False):
         self.store.write(lambda tx: self.registry.detach(tx, "w", "link", hung_up))
@@ -96,6 +106,55 @@ def test_a_timeout_counts_only_the_time_in_which_the_turn_could_run_and_report(r
     assert rig.after(20) == "running"
     rig.attach(timeout=5)
     assert [rig.after(1), rig.after(2)] == ["running", "timeout"]
+
+
+@pytest.mark.parametrize(("life", "least", "most"), [(1, 600, 601), (7, 600, 1200), (250, 600, 750)])
+def test_restarts_do_not_keep_a_turn_from_timing_out(rig, life, least, most):
+    rig.attach(timeout=600)
+    while rig.after(life) == "running" and rig.now <= most:
+        rig.start_clocks()
+    assert (rig.after(0), least < rig.now <= most) == ("timeout", True)
+
+
+def test_a_turn_that_suspends_after_an_outage_is_not_charged_for_it(rig):
+    rig.attach(timeout=10, durable=True)
+    rig.after(4)
+    rig.start_clocks()
+    task = replace(rig.store.live.get(Task, "t"), started=now_us() - 3600 * 10**6)
+    rig.store.write(lambda tx: rig.lifecycle.suspend(tx, task, "Sleeping."))
+    rig.store.write(lambda tx: rig.lifecycle.resume(tx, tx.need(Task, "t")))
+    assert [rig.after(4), rig.after(3)] == ["running", "timeout"]
+
+
+@pytest.mark.parametrize(
+    ("read", "rebooted", "outcome"),
+    [
+        ("an earlier run", False, "ready"),
+        ("an earlier run", True, "worker_lost"),
+        ("this run", False, "worker_lost"),
+        ("no run", False, "worker_lost"),  # reading this one may have killed it
+    ],
+)
+def test_a_dead_workers_task_is_queued_again_only_if_it_surely_never_began(rig, read, rebooted, outcome):
+    lock = rig.lock()
+    rig.attach()
+    started = rig.store.live.get(Task, "t").started
+    lock.note_start({"an earlier run": started - 1, "this run": started, "no run": 0}[read])
+    rig.detach()
+    assert rig.after(40) == "running"  # until its supervisor has found it wedged
+    lock.release()
+    if rebooted:
+        rig.start_clocks()
+    assert rig.after(0) == outcome
+
+
+def test_a_silent_worker_that_lives_may_yet_begin_its_task_so_that_is_not_run_again(rig):
+    lock = rig.lock()
+    lock.note_start(1)
+    rig.attach()
+    rig.detach()
+    assert [rig.after(44), rig.after(2)] == ["running", "worker_lost"]
+    lock.release()
 
 
 def test_a_worker_that_comes_in_time_runs_it(rig):

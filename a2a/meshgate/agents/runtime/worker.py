@@ -8,13 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from meshgate import __version__, locks
+from meshgate import __version__
 from meshgate.agents.definition import Function, LoadedAgent
 from meshgate.agents.runtime import logs
 from meshgate.agents.runtime.calls import call_hub
@@ -31,6 +30,7 @@ from meshgate.wire import calls
 from meshgate.wire import worker as wire
 from meshgate.wire.json import encode
 from meshgate.wire.text import new_id, printable
+from meshgate.worker_lock import WorkerLock
 from meshgate.ws.link import Link, LinkClosed
 
 _MAX_FRAME_BYTES = 1 << 30
@@ -78,7 +78,7 @@ class Worker:
         self._quiet_until: float | None = time.monotonic() + _QUIET_SECONDS
         self._pause = _FIRST_PAUSE
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-        self._lock_descriptor: int | None = None
+        self._lock = WorkerLock(hub.home.worker_lock(self._id))
         self._thread = threading.Thread(target=self._stay_connected, name="meshgate-worker", daemon=True)
 
     @property
@@ -98,7 +98,7 @@ class Worker:
         It takes no lock, so a forked child may read it.
         """
         link = self._outbox.link
-        return [one for one in (link.fileno() if link else None, self._lock_descriptor) if one is not None]
+        return [one for one in (link.fileno() if link else None, self._lock.descriptor) if one is not None]
 
     def start(self) -> None:
         logs.install()
@@ -125,8 +125,7 @@ class Worker:
         self.sessions.close()
         self._pool.close()
         self._hub.close()
-        if self._lock_descriptor is not None:
-            os.close(self._lock_descriptor)
+        self._lock.release()
 
     def store(self, run: Run, output: wire.Output) -> None:
         self._free_the_socket()
@@ -158,7 +157,8 @@ class Worker:
 
     def _connect_once(self) -> None:
         try:
-            self._show_life()
+            if self._lock.descriptor is None and self._hub.home.running_hub():
+                self._lock.acquire()
             with self._hub.dial("/v1/worker", max_frame=_MAX_FRAME_BYTES, max_backlog=sys.maxsize) as link:
                 try:
                     self._serve(link)
@@ -171,14 +171,6 @@ class Worker:
                 self._quiet_until = None
                 said = f"The hub hung up: {error}." if isinstance(error, LinkClosed) else str(error)
                 log.warning("%s The worker keeps trying.", printable(said))
-
-    def _show_life(self) -> None:
-        """Holds a lock in the home of a local hub, which thus knows at once when this process has died."""
-        if self._lock_descriptor is None and self._hub.home.running_hub():
-            path = self._hub.home.worker_lock(self._id)
-            with suppress(OSError):
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-                self._lock_descriptor = locks.acquire(path, wait=1)
 
     def _serve(self, link: Link) -> None:
         link.send(encode(self._offer()))
@@ -228,6 +220,7 @@ class Worker:
         outbox = self._outbox
         match frame:
             case wire.Start():
+                self._lock.note_start(frame.started)
                 function, preset = self._agents[frame.preset]
                 run = Run(frame, preset, self)
                 if outbox.runs.setdefault(run.ids, run) is run:

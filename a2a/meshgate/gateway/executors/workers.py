@@ -64,15 +64,22 @@ class WorkerRegistry:
             if me.hub == hub:
                 self.detach(tx, me.id, me.link, False)
 
-    def lose(self, tx: Tx, worker_id: str, why: str, died: bool = True) -> None:
-        """Any of its turns may have killed it, so each goes on apart, where a further death is its own."""
+    def lose(self, tx: Tx, worker_id: str, why: str, died: bool = True, read_until: int = 0) -> None:
+        """Any of its turns may have killed it, so each goes on apart, where a further death is its own.
+
+        `read_until` is given if it is certain that the worker never read a run that was started later.
+        """
         me = tx.get(Worker, worker_id)
         if me is None:
             return
         tx.delete(me)
         slots = [slot for slot in tx.live.groups(Task, "slot") if slot[0] == worker_id]
         for task_id in [task.id for slot in slots for task in tx.live.group(Task, "slot", slot)]:
-            if task := tx.live.get(Task, task_id):  # unless the end of its parent has cancelled it
+            task = tx.live.get(Task, task_id)  # None if the end of its parent has cancelled it
+            if task and 0 < read_until < task.started:
+                again = f"{why} before it began the task. The task is queued again."
+                self._lifecycle.try_again(tx, task, again, attempt=task.attempt - 1)
+            elif task:
                 self._rescue(tx, task, why, died)
         self._changed(tx, me)
 

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from meshgate.agents.supervision.child import Crowding
+from meshgate.agents.supervision.messages import BEAT_SECONDS
 from tests.agents.test_lifecycle import Held, settled, text_of
 from tests.support.hubs import MESHGATE, RunningHub, gone, until
 
@@ -73,17 +75,17 @@ AGENTS = """
 """
 
 
-@pytest.fixture(scope="module", params=["serve", "worker"])
+@pytest.fixture(scope="module", params=["worker", "serve"])
 def site(request, tmp_path_factory):
-    """A hub with a worker of either kind, which took longer to load than a wedged one is given."""
+    """A hub with a worker of either kind. The first takes longer to load than a wedged one is given."""
     folder = tmp_path_factory.mktemp(request.param)
-    (folder / "load-slowly").touch()
     (folder / "agents.py").write_text(textwrap.dedent(AGENTS))
     own = folder / "agents.py" if request.param == "serve" else None
     with RunningHub(folder, own, wedged_worker_ms=WEDGED_MS, drain_ms=60_000) as hub:
         if own:
             yield SimpleNamespace(hub=hub, supervisor=psutil.Process(worker_pid(hub)).parent())
             return
+        (folder / "load-slowly").touch()
         with hub.log_file.open("ab") as log:
             worker = subprocess.Popen([*MESHGATE, "worker", "agents.py"], cwd=folder, env=hub.env, stderr=log)
         try:
@@ -92,6 +94,16 @@ def site(request, tmp_path_factory):
         finally:
             worker.kill()
             worker.wait()
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """A hub and its own worker, with default settings."""
+    with RunningHub(tmp_path_factory.mktemp("plain"), AGENTS) as hub:
+        yield hub
+
+
+on_a_separate_worker = pytest.mark.parametrize("site", ["worker"], indirect=True)
 
 
 def worker_pid(hub):
@@ -118,8 +130,24 @@ def test_a_short_hold_of_the_gil_is_let_be_and_a_long_one_fails_no_other_task(si
     assert all(words in hub.log for words in ("wedged_worker_ms", "agents.py", "in wedge"))
 
 
-def test_a_worker_full_of_abandoned_turns_is_replaced_and_finishes_its_others(site, tmp_path):
-    hub = site.hub
+@pytest.mark.parametrize(("abandoned", "seconds"), [(32, 3), (31, 45), (8, 45), (7, None)])
+def test_abandoned_turns_are_too_many_only_if_they_stay(abandoned, seconds):
+    crowding = Crowding()
+    for _ in range(2):
+        beats = next((beats for beats in range(1000) if crowding.beat(abandoned)), None)
+        assert (beats and beats * BEAT_SECONDS, crowding.beat(0)) == (seconds, False)
+
+
+def test_a_worker_full_of_abandoned_turns_is_replaced_and_finishes_its_others(plain, tmp_path):
+    assert_recycled(plain, tmp_path)
+
+
+@on_a_separate_worker
+def test_a_separate_worker_full_of_abandoned_turns_is_replaced_too(site, tmp_path):
+    assert_recycled(site.hub, tmp_path)
+
+
+def assert_recycled(hub, tmp_path):
     held = Held(hub, tmp_path)
     old = psutil.Process(held.pid)
     for _ in range(32):
@@ -144,17 +172,19 @@ def test_a_killed_worker_is_missed_at_once_and_its_process_pools_go_with_it(site
         detached.kill()
 
 
-def test_after_a_crash_the_suspects_run_apart_in_workers_that_then_exit(site, tmp_path):
-    hub, marks = site.hub, [tmp_path / name for name in "ab"]
+def test_after_a_crash_the_suspects_run_apart_in_workers_that_then_exit(plain, tmp_path):
+    hub, marks = plain, [tmp_path / name for name in "ab"]
     neighbours = [hub.send("risky", str(mark), wait=False)["id"] for mark in marks]
     until(lambda: all(mark.exists() for mark in marks))
     assert hub.send("risky", "poison")["status"]["state"] == "TASK_STATE_FAILED"
     apart = {int(text_of(settled(hub, "risky", task))) for task in neighbours}
     assert worker_pid(hub) not in apart
     assert "in risky" in hub.log
-    until(lambda: [child.pid for child in site.supervisor.children()] == [worker_pid(hub)])
+    main = psutil.Process(worker_pid(hub))
+    until(lambda: main.parent().children() == [main])
 
 
+@on_a_separate_worker
 def test_a_suspect_finishes_apart_though_the_main_worker_dies_again(site, tmp_path):
     hub, pids = site.hub, tmp_path / "pids"
     first = str(worker_pid(hub))

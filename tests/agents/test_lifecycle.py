@@ -9,12 +9,12 @@ import textwrap
 import psutil
 import pytest
 
-from meshgate import File, Hub
+from meshgate import File, Hub, agent, testing
 from tests.support.hubs import MESHGATE, RunningHub, gone, until
 
 AGENTS = """
-    import multiprocessing, os, pathlib, signal, threading, time
-    from meshgate import agent
+    import json, multiprocessing, os, pathlib, signal, threading, time
+    from meshgate import agent, command_agent
 
     def hold(turn):
         folder = pathlib.Path(turn.text)
@@ -52,6 +52,19 @@ AGENTS = """
     @agent(project="main")
     def relay(turn):
         return turn.ask("person", turn.text).text
+
+    stubborn = command_agent(["sh", "-c", "trap '' TERM; sleep 100 & echo $$ $!; wait"], name="stubborn")
+
+    @agent(project="attic")
+    def untidy(turn):
+        (turn.workdir / "note").touch()
+        answer = turn.ask("person", "A file, please.")
+        if not (fork := os.fork()):
+            time.sleep(100)
+            os._exit(0)
+        folders = [turn.workdir, turn.files[0].path.parent, answer.files[0].path.parent]
+        yield json.dumps([os.getpid(), fork, *map(str, folders)])
+        time.sleep(100)
 """
 WHOLE = "before " + "".join(f"{n} " for n in range(500)) + "attempt 1 start 1"
 
@@ -227,26 +240,32 @@ def test_reload_keeps_running_turns_and_survives_a_broken_edit(start_hub, tmp_pa
     until(lambda: text_of(hub.send("word")) == "six")
 
 
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "master killed", "supervisor killed"])
-def test_nothing_is_left_behind(start_hub, how):
-    hub = start_hub(AGENTS, drain_ms=600_000)
+ENDINGS = {
+    "Ctrl-C": lambda hub: os.killpg(hub.process.pid, signal.SIGINT),
+    "SIGTERM": lambda hub: hub.process.terminate(),
+    "master killed": lambda hub: hub.process.kill(),
+    "supervisor killed": lambda hub: family(hub)[1].kill(),
+}
+
+
+def assert_nothing_is_left(hub, how):
     worker, supervisor = family(hub)
     assert [one for one in (worker, supervisor) if "supervisor-" in str(one.open_files())] == [supervisor]
-    if how == "Ctrl-C":
-        os.killpg(hub.process.pid, signal.SIGINT)
-    elif how == "SIGTERM":
-        hub.process.terminate()
-    else:
-        (hub.process if how == "master killed" else supervisor).kill()
+    ENDINGS[how](hub)
     until(lambda: gone(worker) and gone(supervisor))
     assert "Traceback" not in hub.log
 
 
+@pytest.mark.parametrize("how", ["master killed", "supervisor killed"])
+def test_nothing_is_left_behind(start_hub, how):
+    assert_nothing_is_left(start_hub(AGENTS, drain_ms=600_000), how)
+
+
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
-def test_stopping_the_server_lets_a_turn_finish(start_hub, tmp_path, how):
+def test_stopping_the_server_lets_a_turn_finish_and_leaves_nothing(start_hub, tmp_path, how):
     hub = start_hub(AGENTS, drain_ms=600_000)
     held = Held(hub, tmp_path)
-    os.killpg(hub.process.pid, signal.SIGINT) if how == "Ctrl-C" else hub.process.terminate()
+    ENDINGS[how](hub)
     until(lambda: "Finishing 1 turn" in hub.log)
     if how == "SIGTERM":
         hub.crash()
@@ -256,6 +275,7 @@ def test_stopping_the_server_lets_a_turn_finish(start_hub, tmp_path, how):
     hub.start()
     assert (text_of(held.finish()), held.pids()) == (WHOLE, [held.pid])
     assert hub.http.get(f"{hub.url}/readyz").ok
+    assert_nothing_is_left(hub, how)
 
 
 def test_a_second_ctrl_c_stops_the_server_at_once(start_hub, tmp_path):
@@ -274,27 +294,6 @@ def test_serve_stops_if_the_agents_do_not_load(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-UNTIDY = """
-    import json, os, time
-    from meshgate import agent, command_agent
-
-    stubborn = command_agent(["sh", "-c", "trap '' TERM; sleep 100 & echo $$ $!; wait"], name="stubborn")
-
-    @agent(project="main")
-    def untidy(turn):
-        (turn.workdir / "note").touch()
-        answer = turn.ask("person", "A file, please.")
-        if not (fork := os.fork()):
-            time.sleep(100)
-            os._exit(0)
-        folders = [turn.workdir, turn.files[0].path.parent, answer.files[0].path.parent]
-        yield json.dumps([os.getpid(), fork, *map(str, folders)])
-        time.sleep(100)
-
-    @agent
-    def place(turn):
-        return str(turn.workdir)
-"""
 WITH_A_FILE = {
     "message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"raw": "b25l", "filename": "a"}]},
     "configuration": {"returnImmediately": True},
@@ -305,12 +304,11 @@ def first_words(hub, inbound, task):
     return until(lambda: text_of({"artifacts": []} | hub.rpc(inbound, "GetTask", {"id": task})["result"]))
 
 
-def test_a_killed_worker_leaves_no_program_and_no_folder(start_hub):
-    hub, other = start_hub(UNTIDY), start_hub(UNTIDY)
-    not_its_own = text_of(other.send("place"))
+def test_a_killed_worker_leaves_no_program_and_no_folder(served):
+    hub, elsewhere = served, testing.run(agent(lambda turn: str(turn.workdir), name="place"))
     pids = first_words(hub, "stubborn", hub.send("stubborn", wait=False)["id"]).split()
     programs = [psutil.Process(int(pid)) for pid in pids]
-    with Hub(hub.url, hub.token).join("main", "person") as person:
+    with Hub(hub.url, hub.token).join("attic", "person") as person:
         task = hub.rpc("untidy", "SendMessage", WITH_A_FILE)["result"]["task"]
         person.reply(person.receive(15), "Here.", files=[File("b", "two")])
         worker, fork, *folders = json.loads(first_words(hub, "untidy", task["id"]))
@@ -319,4 +317,4 @@ def test_a_killed_worker_leaves_no_program_and_no_folder(start_hub):
     os.kill(worker, signal.SIGKILL)
     until(lambda: all(map(gone, programs)))
     until(lambda: not any(map(os.path.exists, folders)))
-    assert os.path.isdir(not_its_own)
+    assert os.path.isdir(elsewhere.text)

@@ -38,6 +38,9 @@ def hub(tmp_path_factory, new_storage):
         yield running
 
 
+on_one_store = pytest.mark.parametrize("new_storage", ["sqlite"], indirect=True)
+
+
 def request(hub, name, path="", body=None):
     headers = {"Authorization": f"Bearer {hub.tokens[name]}"} if name else {}
     return hub.http.request(
@@ -65,6 +68,7 @@ def test_only_those_named_can_see_and_answer_it_and_only_once(hub):
     assert text(shop.once(task, "COMPLETED")) == "erik said yes"
 
 
+@on_one_store
 def test_the_commands_list_and_answer(hub):
     task, env = hub.send("refund", "dana", wait=False), hub.env | {"MESHGATE_TOKEN": hub.tokens["dana"]}
     [question] = until(lambda: listed(hub, "dana", task))
@@ -96,6 +100,7 @@ def test_a_name_is_resolved_when_the_question_is_asked(hub):
     assert not listed(hub, "temp", task)
 
 
+@on_one_store
 def test_a_stranger_cannot_guess_at_ids_for_long(hub):
     stranger = session("127.0.5.5", headers={"Via": "1.1 proxy"})
     tries = [stranger.post(f"{hub.url}/v1/questions/q", json={"text": "yes"}).status_code for _ in range(121)]

@@ -20,6 +20,23 @@ TOO_MANY_ABANDONED = {32: 3.0, 8: 45.0}
 _LEFTOVER_SECONDS = 1.0  # for the processes that it leaves, between SIGTERM and SIGKILL
 
 
+class Crowding:
+    """Tells from a worker's heartbeats whether it has too many abandoned turns.
+
+    Those are turns that were stopped, and whose function has not returned.
+    """
+
+    def __init__(self) -> None:
+        self._seconds = dict.fromkeys(TOO_MANY_ABANDONED, 0.0)
+
+    def beat(self, abandoned: int) -> bool:
+        self._seconds = {
+            count: seconds + messages.BEAT_SECONDS if abandoned >= count else 0.0
+            for count, seconds in self._seconds.items()
+        }
+        return any(self._seconds[count] > limit for count, limit in TOO_MANY_ABANDONED.items())
+
+
 class WorkerProcess:
     """It leads a session of its own, so that whatever its agents start can be ended with it."""
 
@@ -40,19 +57,14 @@ class WorkerProcess:
         self.line.setblocking(False)
         self.status: int | None = None
         self.names: list[str] = []
-        self.ready = self.draining = False
+        self.ready = self.draining = self.crowded = False
         self.retired = False  # the supervisor has told it to end
         self.abandoned = 0
         self.isolate = 0  # how many apart workers the hub has just asked it for
         self.silent_seconds = self.idle_seconds = 0.0
-        self._crowded_seconds = dict.fromkeys(TOO_MANY_ABANDONED, 0.0)
+        self._crowding = Crowding()
         self._kill_at = float("inf")
         self._unread = b""
-
-    @property
-    def crowded(self) -> bool:
-        """Whether it has too many abandoned turns: stopped ones, whose function has not returned."""
-        return any(self._crowded_seconds[count] > limit for count, limit in TOO_MANY_ABANDONED.items())
 
     def look(self, watch: Watch, elapsed: float) -> None:
         """Takes in what it has reported, and whether it has exited."""
@@ -104,10 +116,7 @@ class WorkerProcess:
             case messages.Beat():
                 self.abandoned = report.abandoned
                 self.idle_seconds = 0.0 if report.turns else self.idle_seconds + messages.BEAT_SECONDS
-                self._crowded_seconds = {
-                    count: seconds + messages.BEAT_SECONDS if report.abandoned >= count else 0.0
-                    for count, seconds in self._crowded_seconds.items()
-                }
+                self.crowded = self._crowding.beat(report.abandoned)
 
     def _signal_group(self, number: int) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs
 
@@ -11,7 +12,7 @@ from requests.auth import HTTPDigestAuth
 
 from meshgate import RemoteAgent
 from meshgate.client.http.oauth import ClientCredentials
-from meshgate.errors import RemoteError
+from meshgate.errors import RemoteError, RemoteTimeout
 from tests.remote.fake import CARD, http, result, silence, task
 from tests.remote.keys import new_key, signed
 from tests.support.hubs import until
@@ -244,3 +245,10 @@ def test_a_call_keeps_its_timeout_while_another_waits_for_the_issuer(fake, other
             remote.get("t1", timeout=0.2)
         assert not patient.done()
         other.ending.set()
+
+
+def test_an_issuer_that_never_finishes_the_tls_handshake_ends_with_the_timeout(fake):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        auth = ClientCredentials(f"https://127.0.0.1:{mute.getsockname()[1]}/token", "id", "secret")
+        with pytest.raises(RemoteTimeout, match="token endpoint"):
+            RemoteAgent(fake.url, auth=auth, timeout=0.3).send("hi")

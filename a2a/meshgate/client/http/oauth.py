@@ -104,6 +104,7 @@ class ClientCredentials(requests.auth.AuthBase):
             "grant_type": "client_credentials",
             "proxies": proxies,
             "allow_redirects": False,
+            "timeout": current_deadline().connect_timeout(),
         }
         try:
             return self._session.fetch_token(self._url, **options, **self._extra)

@@ -17,6 +17,8 @@ from meshgate.locks import is_held
 
 
 class Home:
+    """The folder `path`, else MESHGATE_HOME, else the platform's data folder."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         chosen = path or os.environ.get("MESHGATE_HOME") or platformdirs.user_data_dir("meshgate")
         self.path = Path(chosen).expanduser().absolute()

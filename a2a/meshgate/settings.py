@@ -29,6 +29,8 @@ _NETWORKS = ("trusted_networks", "trusted_proxies", "control_networks", "webhook
 
 
 class Settings(msgspec.Struct, frozen=True):
+    """Every setting, with its default. docs/reference.md says what each does."""
+
     host: str = "127.0.0.1"
     port: Port = 43123
     max_port: Port | None = None

@@ -32,6 +32,8 @@ log = logging.getLogger("meshgate")
 
 
 class JsonFiles(Sqlite):
+    """The backend for `storage = json`. Queries go to the index, and commits to the journal first."""
+
     _guard: LocalGuard
 
     def __init__(self, folder: Path, guard: LocalGuard, *, migrate: bool = True) -> None:

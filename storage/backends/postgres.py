@@ -72,6 +72,8 @@ class _Connection(Connection):
 
 
 class Postgres(Backend):
+    """The backend for a postgresql:// URL. Unless `shared`, it keeps every other hub out."""
+
     faults = (psycopg.Error, OSError)
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What passes between hubs and may be lost: wake-ups and rate counters. This one serves a lone hub."""
+"""What passes between hubs and may be lost: wake-ups and rate counters."""
 
 import time
 from collections import OrderedDict, deque
@@ -8,6 +8,8 @@ WINDOW_SECONDS = 60.0
 
 
 class Bus:
+    """A lone hub's bus: it has nobody to wake, and counts requests in memory."""
+
     shared = False
 
     def __init__(self) -> None:

@@ -26,6 +26,8 @@ log = logging.getLogger("meshgate")
 
 
 class Cluster:
+    """This hub's membership among the hubs of its store, kept up by heartbeats."""
+
     def __init__(self, store: Store, home: Home, on_lost: Callable[[str], None]) -> None:
         self.id = new_id()
         self.on_gone: list[Callable[[Tx, str, LeaveReason], None]] = []  # tidy up after a hub

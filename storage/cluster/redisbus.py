@@ -42,6 +42,8 @@ log = logging.getLogger("meshgate")
 
 
 class RedisBus(Bus):
+    """Wakes the other hubs after a commit, and counts the requests of all hubs together."""
+
     shared = True
 
     def __init__(self, url: str) -> None:

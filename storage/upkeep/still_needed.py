@@ -16,6 +16,8 @@ _UNFINISHED = states.ACTIVE | states.INTERRUPTED
 
 
 class NeededMessages(NamedTuple):
+    """The mesh messages that a prune must leave."""
+
     since: int  # a turn may have yet to read any answer that came since it was queued
     sequences: defaultdict[str, set[int]]  # by project
 

@@ -9,15 +9,14 @@ import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
-from json import dumps
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import click
-import msgspec
 
 from meshgate.cli import options
+from meshgate.cli.mesh.transcript import say_json
 from meshgate.cli.operate.control import Control, id_named
 from meshgate.client.a2a import cards
 from meshgate.client.a2a.remote import MessageContent, RemoteAgent
@@ -160,7 +159,7 @@ def _print_text(remote: RemoteAgent, text: str, content: MessageContent) -> Resu
         if not last.endswith("\n"):
             click.echo()
     for value in stream.result.data:
-        click.echo(_safe_json(value))
+        say_json(value)
     return stream.result
 
 
@@ -170,7 +169,7 @@ def _print_json(remote: RemoteAgent, text: str, content: MessageContent) -> Resu
     except TaskFailed as failure:
         assert failure.result
         result = failure.result
-    click.echo(_safe_json(_report(result)))
+    say_json(_report(result))
     return result.check()
 
 
@@ -212,17 +211,12 @@ def _call_each(
             if on_terminal:
                 click.echo("\r\x1b[K", nl=False, err=True)  # a result may share the bar's terminal
             cause = {"error": result.error.cause} if result.error else {}
-            click.echo(_safe_json({"line": number, "input": text} | _report(result) | cause))
+            say_json({"line": number, "input": text} | _report(result) | cause)
             if save:
                 _deliver_files(result, save)
             bar.update(1)
     if failed:
         raise TaskFailed(f"{failed:,} of {len(lines):,} tasks failed. See their state and statusText.")
-
-
-def _safe_json(value: Any) -> str:
-    """In ASCII, so that nothing in it can steer a terminal."""
-    return dumps(msgspec.to_builtins(value))
 
 
 def _deliver_files(result: Result, folder: Path | None) -> None:

@@ -41,6 +41,8 @@ _MODULE_OF = {command: module for module, commands in MODULES.items() for comman
 
 
 class Commands(click.Group):
+    """Finds each command by `MODULES`."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULE_OF)
 

@@ -7,6 +7,7 @@ import msgspec
 
 from meshgate.cli import options
 from meshgate.cli.context import hub_api
+from meshgate.cli.mesh.transcript import say, say_json
 from meshgate.wire.text import printable
 
 
@@ -18,12 +19,13 @@ def questions(as_json: bool, hub_url: str | None, home: str | None) -> None:
     """List the questions that your token may answer."""
     found = msgspec.json.decode(hub_api(hub_url, home).get("/v1/questions"))["questions"]
     if as_json:
-        click.echo(msgspec.json.encode(found))
-    elif not found:
-        click.echo("No question waits for this token. The token is taken from MESHGATE_TOKEN.")
-    for one in () if as_json else found:
-        click.echo(f"{one['id']}  {one['agent']} asked at {one['askedAt']}")
-        click.echo("".join(f"    {line}\n" for line in printable(one["text"]).split("\n")), nl=False)
+        return say_json(found)
+    for one in found:
+        say(f"{one['id']}  {one['agent']} asked at {one['askedAt']}")
+        say("\n".join(f"    {line}" for line in printable(one["text"]).split("\n")))
+    if not found:
+        say("No question waits for this token. The token is taken from MESHGATE_TOKEN.")
+    return None
 
 
 @click.command()

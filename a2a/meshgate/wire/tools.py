@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from meshgate.wire.a2a import Id, Part
+from meshgate.wire.presets import Shape
 
 MAX_TOOL_NAME = 64  # which is what the models' APIs take
 INLINE_FILE = {
@@ -34,11 +35,9 @@ _PROMPT_PARAMETERS = {
 }
 
 
-class Shape(msgspec.Struct, rename="camel", omit_defaults=True):
-    pass
-
-
 class ToolSpec(Shape):
+    """A tool as a model is told of it."""
+
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON Schema
@@ -65,10 +64,14 @@ class ToolSpec(Shape):
 
 
 class ToolList(Shape):
+    """The answer to `GET /v1/tools`."""
+
     tools: list[ToolSpec]
 
 
 class ToolRequest(Shape, forbid_unknown_fields=True):
+    """A call of a skill's tool."""
+
     prompt: str
     task_id: Id = ""  # continues a remote task that asked a question
     parts: list[Part] = []  # files and data to send with the prompt
@@ -80,6 +83,8 @@ class ToolRequest(Shape, forbid_unknown_fields=True):
 
 
 class ToolResult(Shape):
+    """What came of a `ToolRequest`."""
+
     text: str  # what a model reads
     state: str
     task_id: str = ""

@@ -56,6 +56,8 @@ class Screen:
 
 
 class Chat:
+    """Sends what is typed, and shows what arrives."""
+
     def __init__(self, hub: Hub, attachments: str | None) -> None:
         self._screen = Screen()
         self._slash = Slash(

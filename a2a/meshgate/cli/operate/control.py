@@ -23,11 +23,13 @@ View = dict[str, Any]
 
 
 class Control:
+    """A client of one hub's control API, which prints its answers as text or as JSON."""
+
     def __init__(self, api: HubApi, as_json: bool = False) -> None:
         self.api, self.as_json = api, as_json
 
     def read(self, name: str = "", /, **query: object) -> Any:
-        with _in_the_command_s_words():
+        with _naming_options():
             return self._decoded(self.api.get(f"{PATH}/{name}".rstrip("/"), **query))
 
     def agents(self) -> list[View]:
@@ -37,7 +39,7 @@ class Control:
 
     def act(self, action: str, seconds: float = ANSWER_SECONDS, /, **fields: Any) -> View:
         """The hub takes a field that is None as not given."""
-        with _in_the_command_s_words():
+        with _naming_options():
             answer: View = self._decoded(self.api.post(PATH, {"action": action} | fields, seconds))
         return answer
 
@@ -67,7 +69,7 @@ class Control:
 
 
 @contextmanager
-def _in_the_command_s_words() -> Iterator[None]:
+def _naming_options() -> Iterator[None]:
     """A refusal that begins with the API's name for a field gets the option's name instead."""
     try:
         yield

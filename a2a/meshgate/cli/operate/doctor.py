@@ -21,6 +21,8 @@ STORE_SECONDS = 3600.0  # the check of a local store reads all of it
 
 
 class Finding(msgspec.Struct):
+    """The outcome of one check."""
+
     check: str
     ok: bool
     message: str
@@ -30,10 +32,12 @@ class Finding(msgspec.Struct):
 
 
 class Broken(MeshgateError):
-    pass
+    """A check failed. The text has the cure."""
 
 
 class Doctor:
+    """Runs the checks. `inbound` narrows them to one, and with `text` a task is run too."""
+
     def __init__(self, control: Control, inbound: str | None, text: str | None) -> None:
         self.snapshot: View = {}
         self._control, self._api, self._only, self._text = control, control.api, inbound, text

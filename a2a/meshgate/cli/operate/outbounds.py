@@ -106,7 +106,7 @@ def create(control: Control, name: str | None, disabled: bool, **given: Any) -> 
     NAME is by default the one on its card. With PRESET, only that agent gets its tools.
     """
     name = name or _name_on_card(control, given)
-    _check(control, control.do("outbound.create", name=name, enabled=not disabled, **_request(given)))
+    _check_connected(control.do("outbound.create", name=name, enabled=not disabled, **_request(given)))
 
 
 @outbound.command()
@@ -118,7 +118,7 @@ def create(control: Control, name: str | None, disabled: bool, **given: Any) -> 
 @controlling
 def update(control: Control, **given: Any) -> None:
     """Change an outbound. What is not given stays, and an empty value means the default."""
-    _check(control, control.do("outbound.update", **_request(given)))
+    _check_connected(control.do("outbound.update", **_request(given)))
 
 
 @outbound.command()
@@ -180,7 +180,7 @@ def _name_on_card(control: Control, given: dict[str, Any]) -> str:
     return cell(control.act("outbound.discover", **wanted)["preview"]["name"])[:100] or "remote"
 
 
-def _check(control: Control, answer: View) -> None:
+def _check_connected(answer: View) -> None:
     if answer.get("warning"):
         raise MeshgateError(
             f"It is stored, but not connected. Mend that, then: outbound refresh {answer['id']}"

@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 import click
 
+from meshgate.cli.mesh.transcript import say_json
 from meshgate.cli.operate.control import Control, View, controlling
 from meshgate.errors import BadRequest, MeshgateError
 
@@ -15,7 +16,7 @@ def export(control: Control) -> None:
     """Print the inbounds, outbounds, projects and tokens' grants as TOML, with no secret."""
     answer = control.read("setup")
     if control.as_json:
-        return control.show(answer, list)
+        return say_json(answer)
     return click.echo(answer["text"].encode(), nl=False)  # TOML is UTF-8, whatever the terminal is
 
 

@@ -177,10 +177,10 @@ class RemoteAgent:
 
     def get(self, task_id: str, *, timeout: float | None = None) -> Result:
         """The task as it is now, in whatever state."""
-        return self._about("GetTask", task_id, timeout)
+        return self._task_call("GetTask", task_id, timeout)
 
     def cancel(self, task_id: str, *, timeout: float | None = None) -> Result:
-        return self._about("CancelTask", task_id, timeout)
+        return self._task_call("CancelTask", task_id, timeout)
 
     def list(
         self,
@@ -206,7 +206,7 @@ class RemoteAgent:
                 break
         return [Result.of(output.tidied(task), self.file_of) for task in tasks[:limit]]
 
-    def _about(self, operation: str, task_id: str, timeout: float | None) -> Result:
+    def _task_call(self, operation: str, task_id: str, timeout: float | None) -> Result:
         deadline = self._deadline(timeout)
         request = a2a.TaskRequest(_checked_id(task_id))
         task = self._connect(deadline).binding().call(operation, request, a2a.Task, deadline)

@@ -49,7 +49,7 @@ class HubApi:
         self._token = (token or os.environ.get("MESHGATE_TOKEN", "")).strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise BadRequest("The token has characters that no token has. Copy it again.")
-        self._of_home = not url
+        self._of_home = not url  # once true, nothing is sent to whoever takes that hub's port
         self._connections = Connections()
 
     @property

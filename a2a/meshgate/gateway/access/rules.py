@@ -40,12 +40,12 @@ class Access:
         self.live, self.settings, self._stats = live, settings, stats
         self.rates = Rates(bus, settings.requests_per_minute)
         self._admin_digest = credentials.digest(admin_token)
-        self._issuer_digest = credentials.digest(self.settings.oidc_issuer)[:16]
+        self._issuer_digest = credentials.digest(settings.oidc_issuer)[:16]
         self._issuer: Issuer | None = None
-        if self.settings.oidc_issuer:
+        if settings.oidc_issuer:
             from meshgate.gateway.access import issuer
 
-            self._issuer = issuer.Issuer(self.settings)
+            self._issuer = issuer.Issuer(settings)
 
     def identify(self, origin: Origin, secret: str) -> Principal:
         """`secret` is the bearer token that was sent, if any."""

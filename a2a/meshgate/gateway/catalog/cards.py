@@ -14,11 +14,8 @@ from meshgate.wire import a2a, schemas, v03
 from meshgate.wire.files import FILES_EXTENSION, FILES_PATH
 from meshgate.wire.presets import DEFAULT_SKILL, Preset, Skill
 
-CARD_PATHS = (
-    "/agent-card.json",
-    "/.well-known/agent-card.json",
-    "/.well-known/agent.json",
-)  # the last is 0.2's
+# The last is where A2A 0.2 had the card.
+CARD_PATHS = ("/agent-card.json", "/.well-known/agent-card.json", "/.well-known/agent.json")
 _ANYTHING = ["text/plain", "application/json", "*/*"]
 
 
@@ -30,8 +27,11 @@ def skills(inbound: Inbound, preset: Preset) -> list[a2a.Skill]:
     """With every field that the specification requires."""
     return [
         a2a.Skill(
-            *(skill.id, skill.name or skill.id, skill.description or description(inbound, preset)),
-            *(skill.tags or [skill.id], skill.examples),
+            skill.id,
+            skill.name or skill.id,
+            skill.description or description(inbound, preset),
+            skill.tags or [skill.id],
+            skill.examples,
             _modes(schemas.input_types(preset, skill), skill.input_modes, preset.input_modes or _ANYTHING),
             _modes(schemas.output_types(preset, skill), skill.output_modes, _ANYTHING),
         )

@@ -107,12 +107,12 @@ class Remotes:
         seen = outbounds.need(self._store.live, outbound_id)
         self._tried[seen.id] = time.monotonic()
         began, news = now_us(), dict[str, Any]()
-        mended = set[str]()  # the causes of a failed call that this card shows to be over
+        mended = set[str]()  # the causes of a failed call that a good card clears
         try:
             setup = self._setup(seen)
             remote = setup.client(min(self.timeout(seen), CARD_SECONDS))
             news.update(card=_card_of(remote), card_at=began)
-            self._clients[seen.id] = (setup, began), remote  # it has the card, should that go missing
+            self._clients[seen.id] = (setup, began), remote  # calls go on if the card is later unreadable
             same_server = origin_of(remote.endpoint) == origin_of(remote.url)
             mended.update(("", "auth", *_BAD_CARD), _UNREACHED if same_server else ())
         except RemoteError as error:
@@ -122,7 +122,7 @@ class Remotes:
             outbound = outbounds.need(tx.live, outbound_id)
             if _target(outbound) != _target(seen) or outbound.card_at > began:
                 return outbound
-            if outbound.call_error in mended:  # any other failed call is not answered by a good card
+            if outbound.call_error in mended:  # a good card says nothing of the other causes
                 outbound = replace(outbound, last_error="", call_error="")
             return tx.put(replace(outbound, **news, call_error=outbound.call_error if mended else ""))
 
@@ -261,7 +261,9 @@ class Remotes:
             outbound_secrets.headers(live, outbound),
             outbound.oauth
             and outbound.oauth | {"client_secret": outbound_secrets.client_secret(live, outbound)},
-            *(outbound.endpoint, outbound.extensions, outbound.card_keys),
+            outbound.endpoint,
+            outbound.extensions,
+            outbound.card_keys,
         )
 
     def _refresh_quietly(self, outbound_id: str) -> None:

@@ -21,8 +21,9 @@ def outgoing(store: Store, task: Task, parts: list[Part], limit: int) -> tuple[l
     """Takes out of `parts` the files of this hub that `task` may read. They may have `limit` bytes in all."""
     plain, files = [], []
     for part in parts:
-        read = partial(links.readable, wanted=file_id(part.url), readers=links.readers_for(task))
-        if not (stored := store.read(read) if file_id(part.url) else None):
+        wanted = file_id(part.url)
+        read = partial(links.readable, wanted=wanted, readers=links.readers_for(task))
+        if not (stored := store.read(read) if wanted else None):
             plain.append(part)
             continue
         if (limit := limit - stored.size) < 0:

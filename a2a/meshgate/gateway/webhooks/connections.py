@@ -23,6 +23,8 @@ UNKEPT_SECONDS = 1.0  # after keeping one went badly, each post has its own conn
 
 
 class Host:
+    """The connections to one webhook host, and the bounds on posts to it."""
+
     def __init__(self, url: SplitResult) -> None:
         self._turns = Semaphore(PER_HOST)
         self._paths: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
@@ -89,6 +91,8 @@ class Host:
 
 
 class Hosts:
+    """The hosts that something is being sent to just now."""
+
     def __init__(self) -> None:
         self._in_use: dict[tuple[str, str], Host] = {}
 

@@ -39,11 +39,15 @@ logger = logging.getLogger("meshgate")
 
 
 class Fault(NamedTuple):
+    """Why an event did not get through."""
+
     why: str
     final: bool = False  # the receiver has refused the event for good
 
 
 class WebhookSender:
+    """Runs one sender for each webhook that has events due. Of several hubs, only the leader sends."""
+
     def __init__(self, store: Store, cluster: Cluster, followers: Followers, networks: list[Network]) -> None:
         self._store, self._cluster, self._networks = store, cluster, networks
         self._busy: set[tuple[str, str]] = set()
@@ -64,14 +68,14 @@ class WebhookSender:
         if self._cluster.leads:
             for key in {(hook.task, hook.id) for hook in self._due} - self._busy:
                 self._busy.add(key)
-                gevent.spawn(self._empty, key)
+                gevent.spawn(self._send_all, key)
         for signal, hook in self._paused.items():
-            if not self._stands(hook):
+            if not self._is_current(hook):
                 signal.set()
         gevent.sleep(LOOK_SECONDS + 20 * (time.monotonic() - began))
         self._changed.wait()
 
-    def _stands(self, hook: Hook) -> bool:
+    def _is_current(self, hook: Hook) -> bool:
         """Whether it has been neither deleted nor replaced."""
         return self._store.live.get(Hook, (hook.task, hook.id)) == hook
 
@@ -79,11 +83,11 @@ class WebhookSender:
         """A configuration that has been mended does not wait out the back-off of the old one."""
         signal = Signal()
         self._paused[signal] = hook
-        if self._stands(hook):
+        if self._is_current(hook):
             signal.wait(seconds)
         del self._paused[signal]
 
-    def _empty(self, key: tuple[str, str]) -> None:
+    def _send_all(self, key: tuple[str, str]) -> None:
         tries = 0
         try:
             while self._cluster.leads and (hook := self._store.live.get(Hook, key)):
@@ -97,14 +101,14 @@ class WebhookSender:
     def _round(self, hook: Hook, tries: int) -> int:
         """Sends for a while, and records how far it came. Returns how often the next event has now failed."""
         sent, fault = self._send(hook)
-        if fault and self._stands(hook):
+        if fault and self._is_current(hook):
             tries = tries if sent == hook.sent else 0
             if tries + 1 < (TRIES_WHEN_REFUSED if fault.final else TRIES):
                 if sent > hook.sent:
                     self._record(hook, sent)
                 hook = replace(hook, sent=sent)
                 self._pause(hook, min(FIRST_PAUSE_SECONDS * 2 ** min(tries, 20), LONGEST_PAUSE_SECONDS))
-                return tries + 1 if self._stands(hook) else 0
+                return tries + 1 if self._is_current(hook) else 0
             logger.warning("task=%s webhook %s was given up: %s", hook.task, quoted(hook.id), fault.why)
             sent = sent + 1 if fault.final else event_log.committed(self._store, hook.task).seq
         self._record(hook, sent)
@@ -167,7 +171,9 @@ class WebhookSender:
                     addresses += configs.addresses(
                         urlsplit(hook.url).hostname or "", hook.caller, self._networks
                     )
-                while addresses and self._cluster.leads and self._stands(hook):  # this may have waited long
+                while (
+                    addresses and self._cluster.leads and self._is_current(hook)
+                ):  # this may have waited long
                     why = "no answer came"
                     with suppress(urllib3.exceptions.NewConnectionError):
                         status = host.post(addresses[0], hook, body)

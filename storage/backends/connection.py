@@ -49,8 +49,10 @@ class Dialect:
         recorder = copy.copy(self._database)
         recorder.execute_sql = lambda sql, _parameters: statements.append(sql)
         peewee.SchemaManager(table.model, recorder).create_all()
-        if self.is_sqlite and not table.blobs and not table.binary:  # it reads a whole row to compare a key
-            statements[0] += " WITHOUT ROWID"
+        if self.is_sqlite:
+            statements[0] = statements[0].replace(" NOT NULL", "")  # see `_upsert`; a row's type has no None
+            if not table.blobs and not table.binary:  # it reads a whole row to compare a key
+                statements[0] += " WITHOUT ROWID"
         return statements
 
     def resident(self, table: Table) -> str:
@@ -68,11 +70,16 @@ class Dialect:
         return self._sql(self._where(table, table.model.select(peewee.fn.COUNT(peewee.SQL("*"))), where))
 
     def _upsert(self, table: Table, rows: int) -> str:
+        """If a constraint could abort the statement, SQLite would copy each page that it changes to a file.
+
+        A failure rolls the whole transaction back anyway, so `OR FAIL` loses nothing.
+        """
         columns = list(table.columns.values())
         insert = table.model.insert_many([[self._slot] * len(columns)] * rows, fields=columns).returning()
         rest = [column for column in columns if column.name not in table.key]
         action, key = "update" if rest else "nothing", table.named(table.primary_key)
-        return self._sql(insert.on_conflict(action, conflict_target=key, preserve=rest))
+        sql = self._sql(insert.on_conflict(action, conflict_target=key, preserve=rest))
+        return sql.replace("INSERT", "INSERT OR FAIL", 1) if self.is_sqlite else sql
 
     def _delete(self, table: Table, where: tuple[str, ...]) -> str:
         return self._sql(self._where(table, table.model.delete(), where))

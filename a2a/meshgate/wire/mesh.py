@@ -159,9 +159,15 @@ class PresenceLeft(Frame, tag="presence_left"):
     reason: str
 
 
+class MessageRef(Shape):
+    """The hub sends the whole `Message` back. Its sender knows all but this."""
+
+    message_ref: str
+
+
 class Accepted(Frame, tag="accepted"):
     request_id: str
-    message: Message
+    message: MessageRef
     recipients: list[str]
 
 

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from meshgate import errors
 from meshgate.client.mesh.connection import GRACE_SECONDS, log
@@ -21,8 +22,7 @@ MAX_KEPT_BYTES = 64 << 20  # beyond it the oldest outcomes are no longer followe
 _OVERHEAD_BYTES = 1024
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Sent:
+class Sent(msgspec.Struct, eq=False):
     """A message on its way. `ref` and `recipients` are set once the hub has stored it."""
 
     message_id: str
@@ -32,9 +32,9 @@ class Sent:
     _asking: bool
     _mail: bool
     ref: str = ""
-    recipients: list[str] = field(default_factory=list)
-    outcomes: dict[str, Status] = field(default_factory=dict)
-    errors: dict[str, str] = field(default_factory=dict)  # why, for each recipient whose outcome is `failed`
+    recipients: list[str] = []
+    outcomes: dict[str, Status] = {}
+    errors: dict[str, str] = {}  # why, for each recipient whose outcome is `failed`
     _resent: bool = False
     _refusal: MeshgateError | None = None
     _retry_reason: MeshgateError | None = None  # the last refusal that is worth a retry

@@ -4,7 +4,9 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import psutil
 import pytest
+from msgspec.structs import replace
 
 from meshgate.errors import SetupError
 from meshgate.storage.backends import sqlite
@@ -49,3 +51,17 @@ def test_a_big_batch_keeps_to_the_variables_that_older_sqlite_allows(reopen):
     store.backend.writer.driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
     store.write(lambda tx: list(map(tx.put, tasks)), [(Task, one.id) for one in tasks])
     assert store.read(lambda db: db.count(Task)) == 300
+
+
+def test_changing_many_rows_opens_no_temporary_file(reopen):
+    store, tasks = reopen(), [task(f"t{number}", detail="x" * 20_000) for number in range(64)]
+    store.write(lambda tx: list(map(tx.put, tasks)))
+    before = psutil.Process().num_fds()
+
+    def change(tx):
+        for one in tasks:
+            tx.put(replace(one, detail="y" * 20_000))
+        assert {one.detail[0] for one in tx.find(Task)} == {"y"}
+        return psutil.Process().num_fds()
+
+    assert store.write(change) <= before

@@ -4,11 +4,12 @@ The hub makes one span for each turn, from its message to its end. The worker ma
 run of the agent's function, and the agent's own spans, its steps and its calls lie inside that one.
 """
 
+import functools
 import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal
@@ -67,9 +68,7 @@ def current() -> str:
     """The `traceparent` for a call that is made here and now. It is empty outside any trace."""
     if "opentelemetry.trace" not in sys.modules:
         return _passed_on.get()
-    from meshgate.tracing.spans import current_traceparent
-
-    return current_traceparent() or _passed_on.get()
+    return _reader_of_spans()() or _passed_on.get()
 
 
 def run(start: Start) -> AbstractContextManager[object]:
@@ -83,6 +82,14 @@ def run(start: Start) -> AbstractContextManager[object]:
 def span(name: str, attributes: Mapping[str, str] | None = None) -> AbstractContextManager[object]:
     """Goes round a part of a run, such as a step."""
     return _runs.inner(name, attributes) if _runs else _NOTHING
+
+
+@functools.cache
+def _reader_of_spans() -> Callable[[], str]:
+    """An import statement is too slow for every message, even when its module is loaded."""
+    from meshgate.tracing.spans import current_traceparent
+
+    return current_traceparent
 
 
 @contextmanager

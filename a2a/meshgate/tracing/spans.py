@@ -23,6 +23,8 @@ _HEADER = TraceContextTextMapPropagator()
 
 
 def current_traceparent() -> str:
+    if trace.get_current_span() is trace.INVALID_SPAN:
+        return ""
     headers: dict[str, str] = {}
     _HEADER.inject(headers)
     return headers.get("traceparent", "")

@@ -47,11 +47,10 @@ def parent(turn):
 
 @agent
 def brood(turn):
-    for count in range(1100):
-        try:
-            turn.start("gated", turn.text)
-        except MeshgateError as error:
-            return f"{count}: {error}"
+    with ThreadPoolExecutor(8) as pool:
+        starts = [pool.submit(turn.start, "gated", turn.text) for _ in range(1010)]
+    refusals = [error for one in starts if (error := one.exception())]
+    return f"{len(starts) - len(refusals)}: {refusals[0]}"
 
 @agent(project="main", isolated=True)
 def meeting(turn):

@@ -21,6 +21,17 @@ def refund(turn):
     except MeshgateError as error:
         return str(error)
     return f"{answer.by.name} said {answer.text}"
+
+@agent(durable=True)
+def hoard(turn):
+    def make(size):
+        made.append(size)
+        return "x" * size
+
+    made = []
+    total = sum(len(turn.step(make, size)) for size in turn.metadata["sizes"])
+    turn.question("Go on?")
+    return f"{total} in all, {len(made)} made again"
 """
 
 
@@ -66,6 +77,12 @@ def test_only_those_named_can_see_and_answer_it_and_only_once(hub):
     late = request(hub, "erik", f"/{question['id']}", {"text": "no"})
     assert (late.status_code, "answered by erik" in late.text) == (409, True)
     assert text(shop.once(task, "COMPLETED")) == "erik said yes"
+
+
+@pytest.mark.parametrize("sizes", [[1] * 32, [1] * 33, [1, 5000]], ids=["short", "long", "large"])
+def test_an_answer_replays_the_whole_journal_whether_it_is_sent_or_fetched(hub, sizes):
+    asked = hub.send("hoard", metadata={"sizes": sizes})
+    assert text(hub.send("hoard", "yes", taskId=asked["id"])) == f"{sum(sizes)} in all, 0 made again"
 
 
 @on_one_store

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -54,6 +55,13 @@ def test_a_result_comes_back_as_its_annotated_type_on_the_first_run_too():
 
     run(durable(flow)).check()
     assert seen == [[load(), receipt(), "[1, {'2': 7.0}]"]] * 2
+
+
+def test_an_annotation_may_hold_what_cannot_be_hashed():
+    def price() -> Annotated[Decimal, {"unit": "EUR"}]:
+        return Decimal("1.10")
+
+    assert run(durable(lambda turn: repr(turn.step(price)))).text == "Decimal('1.10')"
 
 
 def test_a_step_cannot_change_its_arguments():

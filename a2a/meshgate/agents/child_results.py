@@ -1,6 +1,5 @@
 """What came of a child, in the forms that `turn.start`, `turn.ask` and a remote tool give."""
 
-from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -42,7 +41,7 @@ class ChildResult(Result, Ready):
         return self.state in states.INTERRUPTED
 
 
-class ChildReply(Received, gc=True):
+class ChildReply(Received, Ready, gc=True):
     """A child's answer as a mesh message. Its text has each data part as a line of JSON.
 
     It need not be in any project's history. Its `ref` is then the child's id.
@@ -77,11 +76,6 @@ class ChildReply(Received, gc=True):
         message.payload = mesh.Payload("identity", text, len(text.encode()))
         message.attachments = tuple(mesh.Attachment(file.name, _described(file.size)) for file in files)
         return cls(text, message, files, data_of(parts), child.id)
-
-    def __await__(self) -> Generator[Any, None, Self]:
-        """As for `Ready`."""
-        yield from ()
-        return self
 
 
 def tool_result(child: ChildState) -> ToolResult:

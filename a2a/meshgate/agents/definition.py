@@ -23,6 +23,8 @@ _MARK = "__meshgate_agent__"
 
 
 class CommonOptions(TypedDict, total=False):
+    """The options that `@agent`, `Agent` and `chat_agent` all take."""
+
     name: str
     description: str
     version: str
@@ -43,6 +45,8 @@ class CommonOptions(TypedDict, total=False):
 
 
 class Options(CommonOptions, total=False):
+    """The options of `@agent`."""
+
     skills: Sequence[str | Mapping[str, Any] | Skill]
 
 

@@ -61,6 +61,8 @@ class DataPart:
 
 
 class Unsendable(Failed):
+    """The agent gave a value that cannot go to the hub. The text says what to give instead."""
+
     def __init__(self, what: str, cure: str = _ALLOWED) -> None:
         super().__init__(f"The agent gave {what}, which cannot be sent. {cure}")
         self.what = what

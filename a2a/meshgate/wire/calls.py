@@ -12,6 +12,8 @@ from meshgate.wire.worker import Caller, Frame
 
 
 class Call(Frame):
+    """A request from one run of a task. It is refused once that run is over."""
+
     task: str
     run: int
 
@@ -107,6 +109,8 @@ class GetJournal(Call):
 
 
 class Journal(Shape):
+    """A page of a turn's stored entries."""
+
     values: dict[str, Any]  # each `Step.value`, by its key
     more: bool = False
 
@@ -124,6 +128,8 @@ class AskQuestion(Call):
 
 
 class QuestionState(Shape):
+    """Whether a question has been answered, and how."""
+
     id: str
     parts: list[a2a.Part] | None = None  # the answer, once there is one
     by: Caller | None = None

@@ -14,7 +14,7 @@ MEDIA_TYPE_PREFIX = "application/vnd.meshgate."  # of a typed skill's arguments 
 
 
 class Shape(msgspec.Struct, rename="camel", omit_defaults=True):
-    pass
+    """A record whose JSON has camelCase keys, and leaves out defaults."""
 
 
 class Skill(Shape, forbid_unknown_fields=True):

@@ -39,7 +39,7 @@ class Details(Shape):
 
 
 class Frame(Shape, tag_field="type", tag=str.lower):
-    pass
+    """Anything that a worker or the hub sends. Its `type` is its class name in lower case."""
 
 
 # From a worker.
@@ -86,6 +86,8 @@ class Output(Frame):
 
 
 class Chunk(Output):
+    """A piece of an artifact."""
+
     artifact: str  # its name
     parts: list[Part]
     append: bool = False
@@ -94,6 +96,8 @@ class Chunk(Output):
 
 
 class Progress(Output):
+    """The text of a `WORKING` status."""
+
     text: str
     mark: str = ""
 
@@ -125,14 +129,20 @@ class Log(Output):
 
 
 class Save(Output):
+    """`turn.state`, to be stored with the task."""
+
     state: dict[str, Any]
 
 
 class Trace(Output):
+    """The start or end of a tool call, for a caller who asked to see those."""
+
     event: dict[str, Any]
 
 
 class End(Output):
+    """The last output of a turn that has ended or asks for input."""
+
     state: State  # terminal or interrupted
     parts: list[Part] = []  # the closing message or the question, if any
     reply: bool = False  # `parts` is a `Reply`
@@ -147,6 +157,8 @@ WorkerFrame = Offer | Health | Drain | Leave | Chunk | Progress | Step | Suspend
 
 
 class Welcome(Frame):
+    """The offer was taken."""
+
     max_output_bytes: int  # of a task's output, counted as encoded JSON
 
 
@@ -157,6 +169,8 @@ class Refusal(Frame):
 
 
 class Start(Frame):
+    """Hands the worker one run of a task."""
+
     task: str
     run: int  # rises with each start of this task; output of an older run is dropped
     preset: str
@@ -205,6 +219,8 @@ class Isolate(Frame):
 
 
 class CloseSession(Frame):
+    """Drop this conversation's dict and folder."""
+
     session: str
 
 

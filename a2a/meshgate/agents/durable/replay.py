@@ -147,7 +147,7 @@ class Replay:
         *,
         wait: bool = True,
     ) -> None:
-        """With `wait`, it returns once the entry is on the hub's disk."""
+        """With `wait`, returns once the entry is on the hub's disk."""
         run = self.run
         self.went_on()
         output = Step(*run.ids, 0, key, printable(name[:_MAX_NAME]), entry, kind, took)

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
@@ -166,7 +167,9 @@ def _codec(function: Any, name: str) -> Codec | None:
         if not isinstance(kind, type):
             holder, names = SimpleNamespace(__annotations__={"return": kind}), _names(source)
             kind = get_type_hints(holder, names, include_extras=True)["return"]
-        return _cached_codec(kind) if isinstance(kind, Hashable) else codec_for(kind)
+        with suppress(TypeError):  # `Annotated` may hold what cannot be hashed
+            return _cached_codec(kind)
+        return codec_for(kind)
     except Exception as error:
         raise Misuse(
             f"The step {name} declares a result that cannot be stored ({error}). {_STORABLE}"

@@ -31,6 +31,8 @@ class _Reading(msgspec.Struct):
 
 
 class Skills:
+    """The skills in one folder."""
+
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         entries = read_skills(Path(folder).expanduser()) if folder else []
         self.listed = [entry.skill for entry in entries]

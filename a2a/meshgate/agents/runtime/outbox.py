@@ -15,6 +15,8 @@ from meshgate.ws.waiting import Waiters
 
 
 class Outbox:
+    """A worker's runs and their unstored output. It outlasts each socket."""
+
     def __init__(self) -> None:
         self.runs: dict[tuple[str, int], Run] = {}
         self.abandoned: set[Run] = set()  # stopped or suspended, though the function has not returned

@@ -15,6 +15,8 @@ TICK_SECONDS = 0.002
 
 
 class Reader:
+    """Keeps exactly one thread of the pool reading one socket."""
+
     def __init__(self, pool: Pool, read: Callable[[], Job | None], flush: Job) -> None:
         """`read` may give a job to run in its place. `flush` is called after it."""
         self._pool, self._read, self._flush = pool, read, flush

@@ -128,7 +128,7 @@ class Run:
         return session
 
     def make_room(self) -> None:
-        if self.unstored > WINDOW_BYTES:
+        if self.crowded:
             self.host.wait(self, WINDOW_BYTES // 2)
 
     def send(self, output: Output) -> None:

@@ -14,6 +14,8 @@ IDLE_SECONDS = 30 * 60.0
 
 
 class Session:
+    """The dict and the folder behind `turn.session` and `turn.workdir`."""
+
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.used = time.monotonic()

@@ -29,6 +29,8 @@ class Imported(Report):
 
 
 class Loaded(Report):
+    """The agents have been imported."""
+
     names: list[str]
 
 

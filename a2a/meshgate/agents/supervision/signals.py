@@ -14,6 +14,8 @@ _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
 class Signals:
+    """The stopping signals that this process has had. Make one in its main thread."""
+
     def __init__(self) -> None:
         self._heard: list[int] = []
         self._reading, self._writing = os.pipe()

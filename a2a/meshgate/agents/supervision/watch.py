@@ -8,6 +8,8 @@ Stamp = tuple[int, int, int] | None
 
 
 class Watch:
+    """A set of files, each as it was when last looked at."""
+
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp] = {}
 

@@ -18,6 +18,8 @@ log = logging.getLogger("meshgate")
 
 
 class Suspects:
+    """Tells workers how many separate processes the waiting suspects need. Call `sweep` often."""
+
     def __init__(self, links: WorkerLinks, executor: WorkerExecutor, queues: Queues) -> None:
         self._links, self._store, self._executor, self._queues = links, links.store, executor, queues
         self._since: dict[str, float] = {}  # by agent: when its suspects last had a worker of their own

@@ -29,6 +29,8 @@ LONGEST_WAIT_SECONDS = 30.0
 
 
 class Calls:
+    """The hub's side of `wire/calls.py`."""
+
     def __init__(
         self, service: Mesh, lifecycle: Lifecycle, members: AgentMembers, followers: Followers
     ) -> None:

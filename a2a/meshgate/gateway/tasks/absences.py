@@ -26,6 +26,8 @@ def no_worker(preset: str) -> Unavailable:
 
 
 class Absences:
+    """Counts how long each agent has had no worker. Call `sweep` often."""
+
     def __init__(self, store: Store, lifecycle: Lifecycle, wait_for_worker_ms: int) -> None:
         self.seconds: dict[str, float] = {}  # for which each absent agent has had no worker
         self._store, self._lifecycle, self._queues = store, lifecycle, lifecycle.queues

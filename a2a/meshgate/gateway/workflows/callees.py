@@ -11,6 +11,8 @@ from meshgate.wire.text import did_you_mean, quoted
 
 
 class Callee(NamedTuple):
+    """What a name in `turn.ask` or `turn.start` stands for."""
+
     preset: str
     in_project: bool  # it is a member of the calling agent's project
 

@@ -28,6 +28,8 @@ from meshgate.wire.worker import Details
 
 
 class ChildCalls:
+    """Gives a turn's message to a new child, or to one that has asked a question."""
+
     def __init__(self, lifecycle: Lifecycle, members: AgentMembers) -> None:
         self._lifecycle, self._members = lifecycle, members
 

@@ -28,11 +28,8 @@ def add_step(tx: Tx, lifecycle: Lifecycle, task: Task, step: worker.Step) -> Non
         why = f"A turn may have {MAX_STEPS:,} steps, each with a short key. Move some into a child."
         lifecycle.fail(tx, task, "executor", why)
         return
-    value, name, took = (
-        encode(step.value),
-        step.name[:200].replace("\0", " "),
-        min(max(step.took, 0), _LATEST),
-    )
+    value, name = encode(step.value), step.name[:200].replace("\0", " ")
+    took = min(max(step.took, 0), _LATEST)
     tx.put(
         Step(task.id, task.turn, step.key, name, step.kind, tx.now(), took, len(value), msgspec.Raw(value))
     )
@@ -40,7 +37,7 @@ def add_step(tx: Tx, lifecycle: Lifecycle, task: Task, step: worker.Step) -> Non
 
 
 def inline(tx: Tx, task: Task) -> dict[str, msgspec.Raw] | None:
-    """The whole journal, if it is small enough to go with `Start`. That halves what a wake-up costs."""
+    """The whole journal, if it is small enough to go with `Start`. That saves the worker a request."""
     if not 0 < task.steps <= _INLINE_STEPS:
         return None
     steps = tx.find(Step, task=task.id, turn=task.turn, size__le=_INLINE_STEP_BYTES)

@@ -30,6 +30,7 @@ def run(plan: Plan) -> Iterator[Result]:
     folder, mebibytes = plan.new_folder(), plan.size(1024, 64)
     with (folder / "in.bin").open("wb") as file:
         file.writelines(os.urandom(_MIB) for _ in range(mebibytes))
+        os.fsync(file.fileno())  # or the system would write it out in the middle of the measurement
     hub = RunningHub(folder)
     hub.settings["agents"] = [str(ROOT / "tests/files/copiers.py"), str(ROOT / "examples/hello.py")]
     with hub, ThreadPoolExecutor() as threads:
@@ -52,6 +53,7 @@ def run(plan: Plan) -> Iterator[Result]:
     expect(_crc(folder / "out.bin"), zlib.crc32(b"copied", _crc(folder / "in.bin")), "The copy's checksum")
     others_ms = [
         ("small calls, median ms", waits[len(waits) // 2] * 1000),
+        ("their 99th percentile, ms", waits[len(waits) * 99 // 100] * 1000),
         ("the slowest, ms", waits[-1] * 1000),
     ]
     yield Table(f"{mebibytes:,} MiB there and back:", ("", US), [("seconds", took), *rises, *others_ms])

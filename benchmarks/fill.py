@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 from meshgate.storage import rows
@@ -14,18 +15,34 @@ _DIGEST = {"digest": "lower(hex(randomblob(16)))"}
 
 def multiply(home: Path, count: int) -> None:
     """The hub has stopped, with exactly one of each. Afterwards it has `count`."""
+    with _copying(home, count) as db:
+        _tasks(db, count)
+        _messages(db, count)
+
+
+def multiply_sleeper(home: Path, count: int) -> None:
+    """The hub has stopped, with one task, which sleeps. Afterwards it has `count`."""
+    with _copying(home, count) as db:
+        ids = _tasks(db, count)
+        _copy(db, rows.Step, count, ids)
+        _copy(db, rows.Timer, count, ids)
+
+
+@contextlib.contextmanager
+def _copying(home: Path, count: int) -> Iterator[sqlite3.Connection]:
+    """One transaction, in which the table `copies` has a row for each copy to be made."""
     with contextlib.closing(sqlite3.connect(home / "meshgate.sqlite", isolation_level=None)) as db:
-        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -500000")
         db.execute("BEGIN")
         db.execute("CREATE TEMP TABLE copies (n INTEGER PRIMARY KEY)")
         db.executemany("INSERT INTO copies VALUES (?)", zip(range(2, count + 1)))
-        _tasks(db, count)
-        _messages(db, count)
+        yield db
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL")
 
 
-def _tasks(db: sqlite3.Connection, count: int) -> None:
+def _tasks(db: sqlite3.Connection, count: int) -> dict[str, str]:
+    """Gives the ids that it replaced, for copies of the task's other rows."""
     [(task, context, session)] = db.execute("SELECT id, context_id, session FROM task")
     ids = {task: _id(1), context: _id(2)}
     new_session = f"printf('%0{len(session)}x', n)"
@@ -34,6 +51,7 @@ def _tasks(db: sqlite3.Connection, count: int) -> None:
     _copy(db, rows.Session, count, ids, id=new_session, worker="''")
     _copy(db, rows.IdempotencyKey, count, ids, **_DIGEST)
     db.execute("UPDATE tally SET count = ?", [count])
+    return ids
 
 
 def _messages(db: sqlite3.Connection, count: int) -> None:

@@ -2,26 +2,29 @@
 
 Two hubs on SQLite: one holds a thousand finished tasks and a thousand mesh messages, the other a million of
 each. A page of one thing picks it at random. The rare caller has one task among them all. The search by
-words finds nothing, so it goes as far as it may.
+words finds nothing, so it goes as far as it may, and the next begins as soon as it ends.
 """
 
 import contextlib
 import random
+import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from benchmarks import fill, load, servers
+from benchmarks import fill, load
 from benchmarks.answers import expect
-from benchmarks.report import Goal, Result, Sample
+from benchmarks.report import Goal, Result, Sample, Table
 from benchmarks.rounds import US, Plan
-from benchmarks.suites.scale import TEXT, Filled, _filled
+from benchmarks.suites.scale import TEXT, Filled, filled_hubs
 
 UNDER_TWICE = Goal(0.5)
+NOT_DELAYED = Goal(0.8)
 
-Page = Callable[
-    [int], tuple[str, str]
-]  # for the number of a stored task and message: a path, and what it shows
+# For the number of a stored task and message: a path, and what it shows.
+Page = Callable[[int], tuple[str, str]]
 
 PAGES: dict[str, Page] = {
     "mesh": lambda _: ("panel/mesh", TEXT),
@@ -53,11 +56,7 @@ def run(plan: Plan) -> Iterator[Result]:
     if not plan.chosen(US):
         return
     with contextlib.ExitStack() as stack:
-        stores = {
-            f"{count:,} stored": _filled(stack.enter_context(servers.new_hub(plan)), count)
-            for count in (plan.size(1_000_000, 20_000), 1000)
-        }
-        full, small = stores
+        full, small = stores = filled_hubs(plan, stack)
         for store in stores.values():
             token = store.hub.act("token.create", name="rare", inbounds=["bench"])["token"]
             store.hub.send("bench", "only once", headers={"Authorization": f"Bearer {token}"})
@@ -70,13 +69,7 @@ def run(plan: Plan) -> Iterator[Result]:
                 {small: UNDER_TWICE},
                 subject=full,
             )
-        yield plan.compare(
-            f"SendMessage, {full}",
-            "ms",
-            {"during searches by words": _while_searching, "alone": _send},
-            lambda measure: measure(stores[full]),
-            subject="during searches by words",
-        )
+        yield from _beside_searches(plan, stores[full])
 
 
 def _job(store: Filled, page: Page) -> load.Job:
@@ -89,22 +82,55 @@ def _job(store: Filled, page: Page) -> load.Job:
     return job
 
 
-def _send(store: Filled) -> Sample:
-    return store.latency(load.echo(store.endpoint), 0.5)
+def _beside_searches(plan: Plan, store: Filled) -> Iterator[Result]:
+    """Comes last, since the tasks that it sends would be on the pages."""
+    seconds, during = plan.size(1.0, 0.3), "during searches by words"
+    searches = {"an idle hub": [_search(store) for _ in range(plan.size(3, 1))]}
+    loads = {
+        "one caller": ("ms", lambda: store.latency(load.echo(store.endpoint), seconds)),
+        "32 connections": ("requests/s", lambda: load.echoes([store.endpoint], 32, seconds)),
+    }
+    for name, (unit, send) in loads.items():
+        made = searches[name] = []
+        yield plan.compare(
+            f"SendMessage, {name}, {store.count:,} stored",
+            unit,
+            {during: partial(_while_searching, store, send, made), "alone": send},
+            lambda measure: measure(),
+            {"alone": NOT_DELAYED},
+            subject=during,
+        )
+    yield Table(
+        "A search by words:",
+        ("beside", "the fewest tasks that one says it looked through", "the longest search, s"),
+        [
+            (name, min(looked for looked, _ in made), max(took for _, took in made))
+            for name, made in searches.items()
+        ],
+    )
 
 
-def _while_searching(store: Filled) -> Sample:
+def _search(store: Filled) -> tuple[int, float]:
+    """How many tasks it looked through, and how long it took."""
+    request, check = _job(store, lambda _: ("panel/search?q=nowhere", "Look further back"))()
+    with load.Connection(store.hub.url) as connection:
+        check(page := connection.send(request).finish())
+    [looked] = re.findall(rb"([\d,]+) tasks?, back to", page)
+    return int(looked.replace(b",", b"")), time.monotonic() - connection.began
+
+
+def _while_searching(store: Filled, send: Callable[[], Sample], made: list[tuple[int, float]]) -> Sample:
+    """Adds the searches to `made`. The last goes on for a moment after the load has ended."""
+
     def search() -> None:
         while not done.is_set():
-            request, check = _job(store, lambda _: ("panel/search?q=nowhere", "Look further back"))()
-            with load.Connection(store.hub.url) as connection:
-                check(connection.send(request).finish())
+            made.append(_search(store))
 
     done = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         searching = pool.submit(search)
         try:
-            sample = _send(store)
+            sample = send()
         finally:
             done.set()
     searching.result()

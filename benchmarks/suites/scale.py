@@ -5,12 +5,18 @@ each, copied from real ones. Reads pick a task or a place in history at random, 
 and not the system's cache. An open panel asks for its Activity page every 2 s.
 """
 
+import atexit
 import contextlib
+import functools
+import os
 import random
+import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchmarks import answers, fill, load, machine, servers
@@ -23,12 +29,12 @@ from tests.support.hubs import RunningHub
 TEXT = "Please look at the latest draft, and say what you would change."
 PANEL_SECONDS = 2.0
 ABOUT_THE_SAME = Goal(0.67)
-PAGES = {
+PAGES = {  # and what each shows
     "mesh": TEXT,
     "inbound": "/a2a/bench",
     "outbound": "Outbound",
     "activity": "bench",
-}  # and what each shows
+}
 
 
 @dataclass
@@ -61,12 +67,7 @@ def run(plan: Plan) -> Iterator[Result]:
     if not plan.chosen(US):
         return
     with contextlib.ExitStack() as stack:
-        many, few = plan.size(1_000_000, 20_000), 1000
-        stores = {
-            f"{count:,} stored": _filled(stack.enter_context(servers.new_hub(plan)), count)
-            for count in (many, few)
-        }
-        full, small = stores
+        full, small = stores = filled_hubs(plan, stack)
         seconds = plan.size(0.25, 0.1)
 
         def compare(title: str, measure: Callable[[Filled], Sample]) -> Result:
@@ -91,13 +92,34 @@ def run(plan: Plan) -> Iterator[Result]:
     yield _growth(plan)
 
 
-def _filled(hub: RunningHub, count: int) -> Filled:
-    hub.send("bench", TEXT)
-    with Hub(hub.url) as client, client.join("main", "ann") as ann, client.join("main", "bob"):
-        ann.send("bob", TEXT).wait()
-    hub.stop()
+def filled_hubs(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Filled]:
+    """A hub on a full store, and then one on a small store. Each has a copy of its own to change."""
+    hubs = {}
+    for count in (plan.size(1_000_000, 20_000), 1000):
+        hub = servers.new_hub(plan)
+        shutil.copytree(_filled_home(count), hub.home, copy_function=_synced_copy)
+        hubs[f"{count:,} stored"] = Filled(stack.enter_context(hub), count)
+    return hubs
+
+
+@functools.cache
+def _filled_home(count: int) -> Path:
+    """Filling takes long, so a home is kept for the other suites, until the process ends."""
+    folder = Path(tempfile.mkdtemp(prefix="meshgate-bench-"))
+    atexit.register(shutil.rmtree, folder)
+    with servers.new_hub(Plan(folder)) as hub:
+        hub.send("bench", TEXT)
+        with Hub(hub.url) as client, client.join("main", "ann") as ann, client.join("main", "bob"):
+            ann.send("bob", TEXT).wait()
+        hub.stop()
     fill.multiply(hub.home, count)
-    return Filled(hub.start(), count)
+    return hub.home
+
+
+def _synced_copy(source: str, target: str) -> None:
+    """Unsynced, gigabytes would be written out in the middle of a measurement."""
+    with open(shutil.copy2(source, target), "rb") as copy:
+        os.fsync(copy.fileno())
 
 
 def _file_mb(hub: RunningHub) -> float:

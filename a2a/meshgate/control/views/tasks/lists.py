@@ -30,6 +30,10 @@ SEARCH_EVENTS = 2000
 
 _STATES = {spelling: state for state in states.ALL for spelling in (state.lower(), states.plain(state))}
 _BATCH = 50
+# A search's thread competes with the event loop for the interpreter. So after each batch it pauses for this
+# many times as long as the loop has worked meanwhile: hardly at all on an idle hub, and long on a busy one.
+_GIVING_WAY = 15
+_LONGEST_PAUSE = 0.25  # seconds
 
 
 def page(core: Core, query: paging.Query) -> View:
@@ -48,9 +52,8 @@ def page(core: Core, query: paging.Query) -> View:
     found = listing.newest(core.store, wanted.limit + 1, offset=wanted.offset, **where)
     return {
         "tasks": rows(core, found[: wanted.limit]),
-        "taskTotal": None
-        if "caller_name" in where
-        else listing.total(core.store, **where),  # which has no tally
+        # No count is kept for each caller, and counting their tasks would take too long.
+        "taskTotal": None if "caller_name" in where else listing.total(core.store, **where),
         "taskNextOffset": wanted.next_offset(wanted.offset + len(found)),
     }
 
@@ -124,7 +127,7 @@ def _with_words(
     found: list[Task] = []
     looked, deadline = 0, time.monotonic() + SEARCH_SECONDS
     while True:
-        began = time.monotonic()
+        began, loop_began = time.monotonic(), time.thread_time()
         query = listing.newest_query(core.store, _BATCH, **where | present(updated__lt=before))
         batch = core.store.search(partial(_judged, query, words, deadline))
         if not batch:
@@ -134,7 +137,7 @@ def _with_words(
                 return found, {"taskSearched": {"tasks": looked, "backTo": iso(before), "before": before}}
             looked, before = looked + 1, task.updated
             found += [task] * matches
-        gevent.sleep(min(time.monotonic() - began, 0.1))  # its thread competes with turns for the interpreter
+        gevent.sleep(min((time.thread_time() - loop_began) * _GIVING_WAY, _LONGEST_PAUSE))
 
 
 def _judged(

@@ -147,7 +147,10 @@ WRONG = [
         6,
         "Did you mean 'who'",
     ),
+    (f'[[outbounds]]\nid = "a"\ncard_url = "http://127.0.0.1:1"\nextensions = {["x"] * 33}', 4, "<= 32"),
     ('[[tokens]]\nname = "t"', 1, "Give the token a use"),
+    ('[[tokens]]\nname = "t"\ntools = true\nrpm = 1_000_001', 4, "rpm: Expected `int` <= 1000000"),
+    ('[[tokens]]\nname = "t"\ntools = true\nmember = "m"', 4, "no key 'member'"),
     ('[[tokens]]\nname = "t"\ntools = true\nexpires = 2030-01-01T00:00:00', 4, "timezone"),
 ]
 

@@ -25,6 +25,8 @@ from meshgate.storage.store import Store
 
 @dataclass
 class Gateway:
+    """The parts that take tasks and run them."""
+
     stats: Stats
     lifecycle: Lifecycle
     followers: Followers
@@ -38,6 +40,8 @@ class Gateway:
 
 @dataclass
 class Core:
+    """All of a hub, as its routes, actions and views are given it."""
+
     home: Home
     settings: Settings
     admin_token: str
@@ -47,7 +51,6 @@ class Core:
     gateway: Gateway
     access: Access
     admission: Admission
-    chores: list[tuple[Callable[[], object], float]] = field(
-        default_factory=list
-    )  # with seconds between runs
+    # Each with the seconds between its runs.
+    chores: list[tuple[Callable[[], object], float]] = field(default_factory=list)
     running: Group = field(default_factory=Group)

@@ -24,7 +24,9 @@ MAX_KEPT = 100  # of each kind; one more ends the oldest
 Kind = Literal["link", "cookie"]
 
 
-class Grant(msgspec.Struct):
+class SignIn(msgspec.Struct):
+    """What is stored for a link or a cookie."""
+
     expires: int
     admin: str  # the digest of the token that it stands for, and ends with
     key: str = ""  # the digest of the key that goes with a cookie
@@ -35,14 +37,14 @@ class Grant(msgspec.Struct):
 
 def link(core: Core, admin: str) -> str:
     """The path and query of a link that signs in."""
-    ticket = _issue(core, "link", Grant(now_us() + LINK_SECONDS * 1_000_000, admin))
+    ticket = _issue(core, "link", SignIn(now_us() + LINK_SECONDS * 1_000_000, admin))
     return f"/panel/signin?ticket={ticket}"
 
 
 def begin(core: Core, admin: str) -> tuple[str, str]:
     """A cookie and its key."""
     key = secrets.token_urlsafe(32)
-    return _issue(core, "cookie", Grant(now_us() + COOKIE_SECONDS * 1_000_000, admin, digest(key))), key
+    return _issue(core, "cookie", SignIn(now_us() + COOKIE_SECONDS * 1_000_000, admin, digest(key))), key
 
 
 def redeem(core: Core, ticket: str) -> tuple[str, str] | None:
@@ -53,8 +55,8 @@ def redeem(core: Core, ticket: str) -> tuple[str, str] | None:
             tx.delete(row)
         return bool(row)
 
-    grant = find(core, "link", ticket)
-    return begin(core, grant.admin) if grant and core.store.write(use) else None
+    sign_in = find(core, "link", ticket)
+    return begin(core, sign_in.admin) if sign_in and core.store.write(use) else None
 
 
 def end(core: Core, cookies: list[str]) -> None:
@@ -71,28 +73,28 @@ def hub_mark(core: Core) -> str:
     return digest(f"cookie {core.admin_token}")[:8]
 
 
-def find(core: Core, kind: Kind, secret: str) -> Grant | None:
-    """What the secret grants, if it is still good."""
+def find(core: Core, kind: Kind, secret: str) -> SignIn | None:
+    """What is stored for the secret, if it is still good."""
     name, live = _name(kind, secret), core.store.live
     row = live.get(Setting, name)
     if row is None and core.store.bus.shared:  # another hub may have issued it a moment ago
         with suppress(Unavailable):
             row = core.store.read(lambda db: db.get(Setting, name))
-    if row is None or (grant := _grant(row)).expires <= now_us():
+    if row is None or (sign_in := _decoded(row)).expires <= now_us():
         return None
-    stands = grant.admin == digest(core.admin_token) or live.first(Token, "digest", grant.admin)
-    return grant if stands else None
+    stands = sign_in.admin == digest(core.admin_token) or live.first(Token, "digest", sign_in.admin)
+    return sign_in if stands else None
 
 
-def _issue(core: Core, kind: Kind, grant: Grant) -> str:
+def _issue(core: Core, kind: Kind, sign_in: SignIn) -> str:
     secret = secrets.token_urlsafe(32)
 
     def write(tx: Tx) -> None:
         earlier = [row for row in tx.live.all(Setting) if row.name.startswith(_prefix(kind))]
-        for place, row in enumerate(sorted(earlier, key=lambda row: -_grant(row).expires), 1):
-            if place >= MAX_KEPT or _grant(row).expires <= tx.now():
+        for place, row in enumerate(sorted(earlier, key=lambda row: -_decoded(row).expires), 1):
+            if place >= MAX_KEPT or _decoded(row).expires <= tx.now():
                 tx.delete(row)
-        tx.put(Setting(_name(kind, secret), msgspec.json.encode(grant).decode()))
+        tx.put(Setting(_name(kind, secret), msgspec.json.encode(sign_in).decode()))
 
     core.store.write(write)
     return secret
@@ -106,5 +108,5 @@ def _name(kind: Kind, secret: str) -> str:
     return _prefix(kind) + digest(secret)
 
 
-def _grant(row: Setting) -> Grant:
-    return msgspec.json.decode(row.value, type=Grant)
+def _decoded(row: Setting) -> SignIn:
+    return msgspec.json.decode(row.value, type=SignIn)

@@ -1,13 +1,14 @@
 """What all actions share: their fields' types, and a write that leaves an entry in the audit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta
 
 from meshgate.control.core import Core
-from meshgate.errors import Conflict
+from meshgate.errors import Conflict, Refused, Unavailable
 from meshgate.gateway.access.principal import ADMIN, Origin, Principal
 from meshgate.storage.rows import Audit, IdempotencyKey, Task
 from meshgate.storage.transaction import Tx
@@ -30,6 +31,17 @@ class DoneAlready(Conflict):
     def __init__(self, made: str) -> None:
         super().__init__("This was done already, and nothing more was changed.")
         self.made = made  # the id of what it made or changed
+
+
+@contextmanager
+def blaming(field: str, kind: type[Refused] = Refused) -> Iterator[None]:
+    """Gives a refusal that names no field this one, so that a form can show it in the right place."""
+    try:
+        yield
+    except kind as refusal:
+        if not isinstance(refusal, Unavailable):
+            refusal.field = refusal.field or field
+        raise
 
 
 class Context:
@@ -66,6 +78,8 @@ class Context:
 
 
 class Action(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    """Something that an operator can do. Its fields are those of the request."""
+
     def run(self, context: Context) -> Answer:
         raise NotImplementedError
 
@@ -78,4 +92,6 @@ class Action(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only
 
 
 class ById(Action):
+    """An action on the one thing that has this id."""
+
     id: Line

@@ -1,21 +1,10 @@
 """The operator on the mesh: one presence with no socket, which lasts while a panel is open on any hub."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
-from meshgate.control.actions.base import Action, Answer, Context, Line, Text
+from meshgate.control.actions.base import Action, Answer, Context, Line, Text, blaming
 from meshgate.control.core import Core
-from meshgate.errors import (
-    Conflict,
-    MessageRejected,
-    NameInUse,
-    NotFound,
-    RecipientNotPresent,
-    Refused,
-    Unavailable,
-    UnknownReply,
-)
+from meshgate.errors import Conflict, MessageRejected, NameInUse, NotFound, RecipientNotPresent, UnknownReply
 from meshgate.gateway.access.principal import ADMIN
 from meshgate.mesh import projects
 from meshgate.mesh.draft import Cause, Draft, compose
@@ -94,24 +83,13 @@ def drop_if_abandoned(core: Core) -> None:
         core.store.write(drop)
 
 
-@contextmanager
-def _blaming(field: str, kind: type[Refused] = Refused) -> Iterator[None]:
-    """The mesh's refusals name no field, and a form needs one."""
-    try:
-        yield
-    except kind as refusal:
-        if not isinstance(refusal, Unavailable):
-            refusal.field = refusal.field or field
-        raise
-
-
 class CreateProject(Action):
     name: str
     description: Text | None = None
 
     def run(self, context: Context) -> Answer:
         wanted = mesh.Project(self.name, description=self.description)
-        with _blaming("name"):
+        with blaming("name"):
             context.write(lambda tx: projects.create(tx, wanted), self.name)
         return {"message": f"Created the project {self.name}.", "id": self.name}
 
@@ -156,7 +134,7 @@ class Join(Action):
             )
             _renew(tx)
 
-        with _blaming("name"):
+        with blaming("name"):
             mesh.check_name("member name", self.name)
             context.write(write, f"{self.project}/{self.name}")
         return {"message": f"Joined {self.project} as {self.name}.", "id": self.project}
@@ -194,7 +172,7 @@ class Send(Action):
     def run(self, context: Context) -> Answer:
         core = context.core
         me = _joined(core.store.live)
-        with _blaming("to", RecipientNotPresent), _blaming("replyTo", UnknownReply):
+        with blaming("to", RecipientNotPresent), blaming("replyTo", UnknownReply):
             draft = self._draft(me, context)
 
             def write(tx: Tx) -> mesh.Posted:
@@ -211,17 +189,17 @@ class Send(Action):
 
     def _draft(self, me: Presence, context: Context) -> Draft:
         live, message_id = context.core.store.live, context.key or new_id()
-        with _blaming("to"):
+        with blaming("to"):
             if self.to and mesh.check_name("member name", self.to) == me.name:
                 raise MessageRejected("That is your own name. Name another member, or nobody.")
-        with _blaming("text"):
+        with blaming("text"):
             send = compose(self.to or None, self.text, [], self.reply_to or None)
         send.reply_to = send.reply_to or context.core.store.scan(
             partial(_open_question, me, self.to, message_id)
         )
         send.message_id, send.attachments = message_id, self.attachments
         send.queue = bool(self.to) and live.get(Presence, (me.project, self.to)) is None
-        with _blaming("attachments"), _blaming("replyTo", UnknownReply):
+        with blaming("attachments"), blaming("replyTo", UnknownReply):
             return Draft(me.project, me.name, send)
 
 

@@ -18,9 +18,29 @@ from meshgate.storage.rows import Outbound, Secret
 from meshgate.storage.transaction import Tx
 from meshgate.wire.text import quoted
 
-_Uri = Annotated[str, Meta(pattern=r"\A[!-+\--~]{1,2000}\Z")]
+# A set-up file has these fields too.
+Extensions = Annotated[list[Annotated[str, Meta(pattern=r"\A[!-+\--~]{1,2000}\Z")]], Meta(max_length=32)]
+CardKeys = Annotated[str, Meta(max_length=65_536, pattern=r"\A[^\x00]*\Z")]
+TimeoutMs = Annotated[int, Meta(ge=0, le=86_400_000)]
+
 _ABOUT_CALLS = {"token_name", "endpoint", "extensions"}  # a change to these may mend a failed call
 _Value = Annotated[str, Meta(max_length=8192)]
+
+
+class SkillOverride(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The operator's own name and description for a remote skill."""
+
+    name: Text = ""
+    description: Text = ""
+
+
+def check_card_keys(keys: str | UnsetType) -> None:
+    if not keys:
+        return
+    try:
+        CardVerifier(keys)
+    except (ValueError, SetupError) as error:
+        raise BadRequest(f"verifyCard: {error}", field="verifyCard") from None
 
 
 class _OAuth(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -44,23 +64,15 @@ class _HowToCall(Action, kw_only=True):
     headers: dict[str, _Value | None] | UnsetType = UNSET
     oauth: _OAuth | UnsetType = UNSET
     endpoint: Line | UnsetType = UNSET
-    extensions: Annotated[list[_Uri], Meta(max_length=32)] | UnsetType = UNSET
-    verify_card: Annotated[str, Meta(max_length=65_536, pattern=r"\A[^\x00]*\Z")] | UnsetType = UNSET
-
-    def check_keys(self) -> None:
-        if not self.verify_card:
-            return
-        try:
-            CardVerifier(self.verify_card)
-        except (ValueError, SetupError) as error:
-            raise BadRequest(f"verifyCard: {error}", field="verifyCard") from None
+    extensions: Extensions | UnsetType = UNSET
+    verify_card: CardKeys | UnsetType = UNSET
 
 
 class Discover(_HowToCall, kw_only=True):
     agent_card_url: Line
 
     def run(self, context: Context) -> Answer:
-        self.check_keys()
+        check_card_keys(self.verify_card)
         setup = RemoteSetup(
             outbounds.check_url(self.agent_card_url),
             self.token.strip() or None,
@@ -84,22 +96,17 @@ class Discover(_HowToCall, kw_only=True):
         }
 
 
-class _Override(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    name: Text = ""
-    description: Text = ""
-
-
 class _OutboundFields(_HowToCall, kw_only=True):
     bearer_token_env: Line | UnsetType = UNSET
     preset: Line | UnsetType = UNSET
     project: Line | UnsetType = UNSET
     enabled: bool | UnsetType = UNSET
-    timeout_ms: Annotated[int, Meta(ge=0, le=86_400_000)] | UnsetType = UNSET
+    timeout_ms: TimeoutMs | UnsetType = UNSET
     disabled_skills: list[str] | UnsetType = UNSET
-    skill_overrides: dict[str, _Override] | UnsetType = UNSET
+    skill_overrides: dict[str, SkillOverride] | UnsetType = UNSET
 
     def save(self, context: Context, change: Callable[..., Outbound], verb: str) -> Answer:
-        self.check_keys()
+        check_card_keys(self.verify_card)
         renamed = {"agent_card_url": "card_url", "bearer_token_env": "token_name", "verify_card": "card_keys"}
         fields = msgspec.to_builtins(self.given(**renamed, token="", headers="", oauth=""))
         token = credentials.check_token(self.token)
@@ -140,10 +147,8 @@ class UpdateOutbound(_OutboundFields, kw_only=True):
             text = "bearerTokenEnv: emptying it would remove the stored token. To do that, clear the token."
             raise BadRequest(text, field="bearerTokenEnv")
         answer = self.save(context, lambda tx, **fields: outbounds.update(tx, self.id, **fields), "Updated")
-        moved = not outbound_secrets.origins(outbounds.need(live, self.id)) <= outbound_secrets.origins(
-            before
-        )
-        if moved and outbound_secrets.has_any(before):
+        origins = outbound_secrets.origins(outbounds.need(live, self.id))
+        if not origins <= outbound_secrets.origins(before) and outbound_secrets.has_any(before):
             answer["message"] += " It has a new origin, so its earlier credentials were removed."
         return answer
 

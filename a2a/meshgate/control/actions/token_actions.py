@@ -2,14 +2,12 @@
 
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from meshgate.control.actions.base import Action, Answer, Context, Line, Name
-from meshgate.errors import BadRequest, Conflict, NotFound, Refused
+from meshgate.control.actions.base import Action, Answer, Context, Line, Name, blaming
+from meshgate.errors import BadRequest, Conflict, NotFound
 from meshgate.gateway.catalog import credentials, inbounds
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Presence, Project, Token
@@ -20,8 +18,8 @@ from meshgate.wire.text import did_you_mean, iso, new_id, quoted
 _CENTURY_MS = 36_525 * 86_400_000
 
 
-class Grant(Action):
-    """What a token may do."""
+class Grant(Struct):
+    """What a token may do. An action and a set-up file both say it with these fields."""
 
     name: Line
     inbounds: list[Line] = []
@@ -50,14 +48,14 @@ class Grant(Action):
                 "answer: such a token can do nothing else. Leave it out; other tokens can answer too.",
                 field="answer",
             )
-        with _about("inbounds"):
+        with blaming("inbounds"):
             for inbound_id in self.inbounds:
                 inbounds.need(live, inbound_id)
-        with _about("projects"):
+        with blaming("projects"):
             for project in self.projects:
                 mesh.check_name("project name", project)
         if self.member:
-            with _about("member"):
+            with blaming("member"):
                 self._check_member(live)
 
     def _check_member(self, live: Memory) -> None:
@@ -82,17 +80,7 @@ def new_secret() -> str:
     return f"mg_{secrets.token_urlsafe(32)}"
 
 
-@contextmanager
-def _about(field: str) -> Iterator[None]:
-    """Says which field a refusal is about."""
-    try:
-        yield
-    except Refused as refusal:
-        refusal.field = field
-        raise
-
-
-class CreateToken(Grant):
+class CreateToken(Grant, Action):
     expires_in_ms: Annotated[int, Meta(gt=0, le=_CENTURY_MS)] | None = None
 
     def run(self, context: Context) -> Answer:

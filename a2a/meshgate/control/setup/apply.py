@@ -30,6 +30,7 @@ _KEYS = {
     "authTokenEnv": "token_env",
     "bearerTokenEnv": "token_env",
     "agentCardUrl": "card_url",
+    "verifyCard": "verify_card",
     "member": "as",
 }
 

@@ -6,11 +6,11 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from meshgate.client.a2a.credentials import check_headers
-from meshgate.client.a2a.signatures import CardVerifier
 from meshgate.client.http.urls import origin_of
-from meshgate.control.actions.token_actions import Grant, new_secret
+from meshgate.control.actions.outbound_actions import check_card_keys
+from meshgate.control.actions.token_actions import new_secret
 from meshgate.control.setup.entries import InboundEntry, OutboundEntry, ProjectEntry, TokenEntry
-from meshgate.errors import BadRequest, RemoteError, SetupError
+from meshgate.errors import BadRequest, RemoteError
 from meshgate.gateway.catalog import credentials, inbounds, outbound_secrets, outbounds
 from meshgate.storage.rows import Inbound, Outbound, Project, Token
 from meshgate.storage.transaction import Tx
@@ -37,13 +37,8 @@ def inbound(tx: Tx, entry: InboundEntry) -> None:
 
 def outbound(tx: Tx, entry: OutboundEntry) -> None:
     outbounds.check_url(entry.card_url)
-    try:
-        if entry.verify_card:
-            CardVerifier(entry.verify_card)
-    except (ValueError, SetupError) as error:
-        raise BadRequest(str(error), field="verify_card") from None
-    stored = tx.get(Outbound, entry.id)
-    before = stored or tx.put(Outbound(entry.id, "", entry.card_url, tx.now()))
+    check_card_keys(entry.verify_card)
+    before = tx.get(Outbound, entry.id) or tx.put(Outbound(entry.id, "", entry.card_url, tx.now()))
     fields = _given(entry, verify_card="card_keys", token_env="token_name", headers="", oauth="")
     row = outbounds.update(tx, entry.id, **{"name": before.name or entry.id} | msgspec.to_builtins(fields))
     if entry.token_env and row.token_name != entry.token_env:  # it has moved, and left its token behind
@@ -60,13 +55,11 @@ def outbound(tx: Tx, entry: OutboundEntry) -> None:
 
 def token(tx: Tx, entry: TokenEntry) -> str:
     """Gives the secret of a token that is new. One that exists keeps its secret and its tasks."""
-    grant: dict[str, Any] = _given(entry, expires="") | {"name": entry.name}
+    entry.check(tx.live)
     stored, secret = tx.get(Token, entry.name), new_secret()
-    Grant(**grant).check(tx.live)
-    row = replace(stored or Token(entry.name, new_id(), credentials.digest(secret), tx.now()), **grant)
-    tx.put(
-        replace(row, expires=max(round(entry.expires.timestamp()), 1) * 1_000_000) if entry.expires else row
-    )
+    row = stored or Token(entry.name, new_id(), credentials.digest(secret), tx.now())
+    expires = max(round(entry.expires.timestamp()), 1) * 1_000_000 if entry.expires else row.expires
+    tx.put(replace(row, **asdict(entry) | {"expires": expires}))
     return "" if stored else secret
 
 

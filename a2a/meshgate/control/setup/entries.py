@@ -8,6 +8,8 @@ import tomlkit
 from msgspec import Meta
 
 from meshgate.control.actions.base import Line, Name, Text
+from meshgate.control.actions.outbound_actions import CardKeys, Extensions, SkillOverride, TimeoutMs
+from meshgate.control.actions.token_actions import Grant
 from meshgate.gateway.catalog import credentials, inbounds, outbound_secrets
 from meshgate.storage.memory import Memory
 from meshgate.storage.rows import Inbound, Outbound, Project, Token
@@ -52,11 +54,6 @@ class OAuthEntry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True)
     audience: Line = ""
 
 
-class OverrideEntry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    name: Text = ""
-    description: Text = ""
-
-
 class OutboundEntry(SetupEntry):
     id: Id
     card_url: Line
@@ -65,26 +62,18 @@ class OutboundEntry(SetupEntry):
     enabled: bool = True
     preset: Line = ""
     project: Line = ""
-    timeout_ms: Annotated[int, Meta(ge=0, le=86_400_000)] = 0
-    extensions: list[Annotated[str, Meta(pattern=r"\A[!-+\--~]{1,2000}\Z")]] = []
-    verify_card: Annotated[str, Meta(max_length=65_536, pattern=r"\A[^\x00]*\Z")] = ""
+    timeout_ms: TimeoutMs = 0
+    extensions: Extensions = []
+    verify_card: CardKeys = ""
     disabled_skills: list[Text] = []
-    skill_overrides: dict[str, OverrideEntry] = {}
+    skill_overrides: dict[str, SkillOverride] = {}
     token_env: Line | None = None
     headers: list[Line] | None = None  # their names
     oauth: OAuthEntry | None = None
 
 
-class TokenEntry(SetupEntry):
+class TokenEntry(Grant, SetupEntry):
     name: Id
-    inbounds: list[Line] = []
-    projects: list[Line] = []
-    worker: bool = False
-    tools: bool = False
-    metrics: bool = False
-    answer: bool = False
-    groups: list[Name] = []
-    rpm: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     member: Line = msgspec.field(default="", name="as")
     expires: Annotated[datetime, Meta(tz=True)] | None = None
 
@@ -134,7 +123,7 @@ def _outbound(row: Outbound) -> OutboundEntry:
     return OutboundEntry(
         *(row.id, row.card_url, row.name, row.endpoint, row.enabled, row.preset, row.project, row.timeout_ms),
         *(row.extensions, row.card_keys, row.disabled_skills),
-        {skill: OverrideEntry(**words) for skill, words in row.skill_overrides.items()},
+        {skill: SkillOverride(**words) for skill, words in row.skill_overrides.items()},
         outbound_secrets.token_name(row) or None,
         row.header_names or None,
         OAuthEntry(**row.oauth) if row.oauth else None,
@@ -143,11 +132,6 @@ def _outbound(row: Outbound) -> OutboundEntry:
 
 def _token(row: Token, live: Memory) -> TokenEntry:
     existing = [inbound_id for inbound_id in row.inbounds if live.get(Inbound, inbound_id)]
-    return TokenEntry(
-        *(row.name, existing, row.projects, row.worker, row.tools, row.metrics, row.answer, row.groups),
-        *(
-            row.rpm,
-            row.member,
-            datetime.fromtimestamp(row.expires // 1_000_000, UTC) if row.expires else None,
-        ),
-    )
+    expires = datetime.fromtimestamp(row.expires // 1_000_000, UTC) if row.expires else None
+    granted = {name: getattr(row, name) for name in Grant.__struct_fields__}
+    return TokenEntry(**granted | {"inbounds": existing}, expires=expires)

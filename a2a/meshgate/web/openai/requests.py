@@ -1,7 +1,6 @@
 """A request for a chat completion, and the A2A messages that it stands for."""
 
 import base64
-import binascii
 import mimetypes
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -70,10 +69,8 @@ class ChatRequest(msgspec.Struct):
             what, field = explain(error)
             what = "an agent gives one answer, so leave it out" if field == "n" else what
             raise BadRequest(f"{field or 'The body'}: {what}.", field=field) from None
-        if (
-            sum(1 + len(one.content) if isinstance(one.content, list) else 1 for one in request.messages)
-            > MAX_PIECES
-        ):
+        parts = sum(len(one.content) for one in request.messages if isinstance(one.content, list))
+        if len(request.messages) + parts > MAX_PIECES:
             why = f"messages: has more than {MAX_PIECES:,} messages and parts. Leave out the oldest."
             raise BadRequest(why, field="messages")
         return request
@@ -149,7 +146,7 @@ def _decoded(payload: str, is_base64: bool, field: str) -> bytes:
             return unquote_to_bytes(payload)
         if is_base64:
             return base64.b64decode(payload.replace("\n", "").replace("\r", ""), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         pass
     raise BadRequest(f"{field}: is not valid Base64. Write data:<media type>;base64,<content>.", field=field)
 

@@ -18,9 +18,7 @@ blueprint = Blueprint("actions", __name__)
 @blueprint.post("/act")
 def act() -> Response:
     fields, origin = arguments.gathered(body(dict[str, Any], mesh.MAX_FRAME_BYTES)), caller().origin
-    earlier = converted(
-        fields.pop("earlier", {}), dict[str, int]
-    )  # what the rounds before of a prune removed
+    earlier = converted(fields.pop("earlier", {}), dict[str, int])  # what a prune has removed so far
     answer = registry.act(core(), fields, origin.source, origin.base_url)
     answer["message"] = "" if answer.pop("task", None) else wording.translated(answer["message"])
     if "counts" in answer:

@@ -28,7 +28,7 @@ def has_cookie() -> bool:
 
 
 def has_key() -> bool:
-    return any(grant.has_key(request.headers.get(KEY_HEADER, "")) for _, _, grant in _cookies())
+    return any(sign_in.has_key(request.headers.get(KEY_HEADER, "")) for _, _, sign_in in _cookies())
 
 
 @blueprint.post("/link")
@@ -81,10 +81,10 @@ def _with_cookie(response: wrappers.Response, cookie: str) -> wrappers.Response:
     return response
 
 
-def _cookies() -> list[tuple[str, str, signins.Grant]]:
-    """The name, value and grant of those that are good here. Other hubs on this host have theirs."""
+def _cookies() -> list[tuple[str, str, signins.SignIn]]:
+    """The name, value and sign-in of those that are good here. Other hubs on this host have theirs."""
     return [
-        (name, value, grant)
+        (name, value, sign_in)
         for name, value in request.cookies.items(multi=True)
-        if name.startswith(COOKIE_PREFIX) and (grant := signins.find(core(), "cookie", value))
+        if name.startswith(COOKIE_PREFIX) and (sign_in := signins.find(core(), "cookie", value))
     ]

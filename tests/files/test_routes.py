@@ -236,3 +236,10 @@ def test_a_file_goes_in_through_one_hub_and_out_through_another(start_hub, postg
         url = upload(other, {})
         assert one.send("named", parts=carrying(url))["artifacts"][0]["parts"][0]["url"] == url
         assert requests.get(url.replace(other.url, one.url)).content == DATA
+
+
+def test_an_upload_reaches_sqlite_s_database_in_small_steps(start_hub):
+    """All writes wait while the WAL is copied there, so a file must not let it grow long."""
+    hub = start_hub()
+    assert requests.post(f"{hub.url}/v1/files", bytes(20 << 20), headers=hub.admin).status_code == 201
+    assert (hub.home / "meshgate.sqlite-wal").stat().st_size < 4 << 20

@@ -61,6 +61,8 @@ def hanging(hub, inbound="hang", **fields):
 def invoke(hub, *words, input=None):
     """A command, in this process. What `meshgate` would print as its error is raised."""
     environment = {"MESHGATE_HOME": str(hub.home), "MESHGATE_HUB": None, "MESHGATE_TOKEN": None}
+    if "storage" in hub.settings:
+        environment["MESHGATE_STORAGE"] = hub.settings["storage"]
     return CliRunner().invoke(meshgate, list(map(str, words)), input, environment, catch_exceptions=False)
 
 

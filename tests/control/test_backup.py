@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshgate import Hub
-from meshgate.errors import SetupError
+from meshgate.errors import MeshgateError, SetupError
+from meshgate.home import Home
 from meshgate.storage.backends import lines
 from tests.control.common import AGENTS, by_id, get, hanging, reaches, text
 from tests.remote.fake import Fake, http
@@ -17,21 +18,16 @@ from tests.support.hubs import RunningHub, until
 from tests.support.protocol3 import Socket
 
 
-def succeeds(hub, *words):
-    done = hub.cli(*words)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def fails(hub, *words):
-    done = hub.cli(*words)
-    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
-    return done.stderr
+    """What the command would print as its error."""
+    with pytest.raises(MeshgateError) as refusal:
+        text(hub, *words)
+    return str(refusal.value)
 
 
 def rows_of(hub, file):
     """The rows of its store, through a backup."""
-    succeeds(hub, "backup", file, "--force")
+    text(hub, "backup", file, "--force")
     return sorted(file.read_bytes().splitlines())
 
 
@@ -62,7 +58,7 @@ def saved(tmp_path_factory):
                 alice.send("away", "later", queue=True).ref,
                 alice.send("deaf", "hi").ref,
             )
-            succeeds(hub, "backup", saved.file)
+            text(hub, "backup", saved.file)
     return saved
 
 
@@ -74,7 +70,7 @@ def test_a_backup_is_private_and_holds_no_secret(saved):
 
 def test_a_restored_hub_carries_on(saved, new_storage, tmp_path):
     hub = RunningHub(tmp_path, AGENTS, storage=new_storage())
-    said = succeeds(hub, "restore", saved.file)
+    said = hub.cli("restore", saved.file, check=True).stdout
     assert f"token of the outbound {saved.outbound}" in said and "credentials of the webhook h1" in said
     with hub:
         assert hub.rpc("chunks", "GetTask", {"id": saved.done["id"]})["result"] == saved.done
@@ -93,7 +89,7 @@ def test_a_restored_hub_carries_on(saved, new_storage, tmp_path):
         assert [one["state"] for one in get(hub, "workers")] == ["connected"]
         assert get(hub)["taskTotal"] == len(get(hub)["tasks"]) == 4
         assert "in use" in fails(hub, "restore", saved.file, "--replace")
-        succeeds(hub, "backup", tmp_path / "again")
+        text(hub, "backup", tmp_path / "again")
     assert saved.done["id"] in (tmp_path / "again").read_text()
 
 
@@ -103,17 +99,17 @@ def test_a_restore_is_all_or_nothing(saved, new_storage, tmp_path):
     (cut := tmp_path / "cut").write_bytes(whole[: whole.rindex(b'{"end"')])
     assert "ends too soon" in fails(hub, "restore", cut)
     assert "The store is empty" in fails(hub, "backup", probe)
-    succeeds(hub, "restore", saved.file)
+    text(hub, "restore", saved.file)
     before = rows_of(hub, probe)
     assert set(before[:-2]) <= set(whole.splitlines()) and len(before) > 50
     with hub:
         hub.create_project("newer")
-        reaches(hub, saved.running["id"], "FAILED")
+    until(lambda: not Home(hub.home).running_hub())
     before = rows_of(hub, probe)
     assert "--replace" in fails(hub, "restore", saved.file)
     assert "ends too soon" in fails(hub, "restore", cut, "--replace")
     assert rows_of(hub, probe) == before and b"newer" in probe.read_bytes()
-    succeeds(hub, "restore", saved.file, "--replace")
+    text(hub, "restore", saved.file, "--replace")
     assert b"newer" not in b"".join(rows_of(hub, probe))
 
 
@@ -122,10 +118,10 @@ def test_a_restore_is_all_or_nothing(saved, new_storage, tmp_path):
 )
 def test_a_damaged_store_is_replaced_and_kept(saved, tmp_path, storage, file):
     hub = RunningHub(tmp_path, storage=storage)
-    succeeds(hub, "restore", saved.file)
+    text(hub, "restore", saved.file)
     (hub.home / file).write_bytes(b"damaged" * 1000)
     fails(hub, "restore", saved.file)
-    kept = json.loads(succeeds(hub, "restore", saved.file, "--replace", "--json"))["replaced"]
+    kept = json.loads(text(hub, "restore", saved.file, "--replace", "--json"))["replaced"]
     assert (hub.home / kept / file).read_bytes() == b"damaged" * 1000
     with hub:
         assert get(hub)["taskTotal"] == 4

@@ -1,5 +1,7 @@
 import requests
 
+from tests.control.common import text
+
 
 def test_a_restore_does_not_undo_a_sign_out(start_hub, tmp_path):
     hub, file = start_hub(), tmp_path / "backup.jsonl"
@@ -12,10 +14,10 @@ def test_a_restore_does_not_undo_a_sign_out(start_hub, tmp_path):
         )
 
     assert admitted()
-    assert hub.cli("backup", file).returncode == 0
+    text(hub, "backup", file)
     requests.post(f"{hub.url}/panel/signout", headers=browser, json={})
     assert not admitted()
     hub.stop()
-    assert hub.cli("restore", "--replace", file).returncode == 0
+    text(hub, "restore", "--replace", file)
     hub.start()
     assert not admitted()

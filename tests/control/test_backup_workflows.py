@@ -77,7 +77,7 @@ def test_unfinished_work_carries_on_after_a_prune_and_a_restore(tmp_path):
         text(hub, "backup", file)
 
     new = RunningHub(tmp_path / "new", AGENTS, storage="json")
-    assert new.cli("restore", file).returncode == 0
+    text(new, "restore", file)
     (tmp_path / "open").touch()
     with new:
         assert new.http.post(

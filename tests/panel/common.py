@@ -123,6 +123,12 @@ class Tab:
         self.page.goto(self.base + path)
         expect(self.locator("h1")).to_be_visible()
 
+    def follow(self, path):
+        """As a link in the page would, which costs much less than loading it anew."""
+        self.evaluate("(path) => import('./static/page.js').then((page) => page.go(path))", path)
+        expect(self.page).to_have_url(self.base + path)
+        expect(self.locator("#offline")).to_be_hidden()
+
     def press(self, label, within="main"):
         scope = self.locator(within) if isinstance(within, str) else within
         scope.get_by_role("button", name=label, exact=True).or_(

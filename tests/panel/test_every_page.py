@@ -38,7 +38,7 @@ LAYOUT_FAULTS = """() => {
 def test_empty_pages_say_what_to_do(blank, start_hub, env):
     tab = blank.sign_in(start_hub(env=env))
     for path in ("mesh", "inbound", "outbound", "admin", *LISTS):
-        tab.open(path)
+        tab.follow(path)
         expect(tab.locator(".empty p")).to_be_visible()
         tab.shows("#badge", "Not joined")
 
@@ -52,16 +52,16 @@ def test_every_page_fits_with_any_font_and_each_control_has_a_name(tab, hub):
     hub.act("mesh.join", project=hub.create_project(long * 2), name=long)
     hub.act("mesh.send", project=long * 2, text=long * 20)
     hub.send("helper", "ask")
+    tab.evaluate(WIDE_FONT)
     for path in (
         *("mesh", "inbound", "outbound", "outbound-import", f"outbound-form?id={outbound}", "admin", *LISTS),
         *(f"{name}?id=helper" for name in ("inbound-form", "card", "connect")),
         *(f"task?id={task['id']}", f"session?contextId={task['contextId']}", f"search?q={long}"),
         *(f"console?id=helper&task={task['id']}", f"message?ref={long * 2}:1"),
     ):
-        tab.open(path)
+        tab.follow(path)
         unnamed = r"- (button|link|textbox|searchbox|combobox|checkbox|switch):?$"
         assert not re.search(unnamed, tab.locator("body").aria_snapshot(), re.MULTILINE), path
-        tab.evaluate(WIDE_FONT)
         for width in (360, 900, 1280):
             tab.set_viewport_size({"width": width, "height": 700})
             assert tab.evaluate(LAYOUT_FAULTS) == [], (path, width)

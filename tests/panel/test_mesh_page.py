@@ -191,15 +191,13 @@ def test_the_badge_opens_a_quick_panel_on_any_page(tab, client, project):
 
 
 def test_the_presence_lasts_while_a_panel_is_open_and_no_longer(start_hub, tmp_path):
-    hub = start_hub(**hurried(tmp_path, "actions.operator", "LEASE_SECONDS", 6))
+    hub = start_hub(**hurried(tmp_path, "actions.operator", "LEASE_SECONDS", 4))
     project = hub.create_project()
     hub.act("mesh.join", project=project, name="operator")
-    past_the_lease = time.monotonic() + 7
-    until(
-        lambda: (
-            hub.http.get(f"{hub.url}/panel/inbound", headers=hub.admin) and time.monotonic() > past_the_lease
-        )
-    )
+    past_the_lease = time.monotonic() + 5.5
+    while time.monotonic() < past_the_lease:
+        assert hub.http.get(f"{hub.url}/panel/inbound", headers=hub.admin).ok
+        time.sleep(0.25)
     assert peers(hub, project) == ["operator"]
     until(lambda: not peers(hub, project))
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from meshgate import Hub
 from tests.panel.common import AGENTS, hurried
 from tests.remote.fake import Fake, http
-from tests.support.hubs import free_port, need, until
+from tests.support.hubs import RunningHub, free_port, need, until
 from tests.support.servers import Redis
 
 CREATE = {"action": "project.create", "name": "made"}
@@ -33,13 +33,14 @@ def admitted(hub, headers):
     return requests.get(f"{hub.url}/panel/admin", headers=headers).ok
 
 
-@pytest.fixture
-def pair(start_hub, env, postgres):
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, env, postgres):
+    folder = tmp_path_factory.mktemp("pair")
     with Redis() as redis:
         shared = {"storage": postgres.new_database(), "redis_url": redis.url, "env": env}
-        first, second = start_hub(**shared), start_hub(**shared)
-        until(lambda: requests.get(f"{first.url}/a2a/api", headers=second.admin).ok)
-        yield first, second
+        with RunningHub(folder / "a", **shared) as first, RunningHub(folder / "b", **shared) as second:
+            until(lambda: requests.get(f"{first.url}/a2a/api", headers=second.admin).ok)
+            yield first, second
 
 
 def test_only_the_admin_gets_a_link_and_only_its_ticket_signs_in(hub):

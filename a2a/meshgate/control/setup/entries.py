@@ -134,4 +134,5 @@ def _token(row: Token, live: Memory) -> TokenEntry:
     existing = [inbound_id for inbound_id in row.inbounds if live.get(Inbound, inbound_id)]
     expires = datetime.fromtimestamp(row.expires // 1_000_000, UTC) if row.expires else None
     granted = {name: getattr(row, name) for name in Grant.__struct_fields__}
-    return TokenEntry(**granted | {"inbounds": existing}, expires=expires)
+    granted["inbounds"] = existing
+    return TokenEntry(**granted, expires=expires)

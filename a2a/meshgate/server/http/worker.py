@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from importlib import metadata
 from typing import Any
 
 from gunicorn.config import Config
@@ -40,6 +41,15 @@ class HttptoolsWorker(GeventWorker):
         from meshgate.server.http.connection import HttpServer
 
         return HttpServer(self)
+
+    def patch(self) -> None:
+        """gevent would read every installed package's plugins again for each module that it patches."""
+        scan = metadata.entry_points
+        metadata.entry_points = scan().select
+        try:
+            super().patch()
+        finally:
+            metadata.entry_points = scan
 
     def run(self) -> None:
         from meshgate.server.http.slow_peers import bound_handshakes

@@ -80,7 +80,7 @@ def _copy(source: Path, target: Path) -> None:
 
 def _small_calls(hub: RunningHub, done: threading.Event) -> list[float]:
     waits = []
-    while not done.wait(0.02):
+    while not done.wait(0.02) or not waits:
         began = time.monotonic()
         expect(hub.send("shout")["status"]["state"], "TASK_STATE_COMPLETED", "A small call's state")
         waits.append(time.monotonic() - began)

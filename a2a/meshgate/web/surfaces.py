@@ -7,10 +7,10 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
 from meshgate.control.core import Core
-from meshgate.errors import DeliveryFailed, Refused, RemoteError
+from meshgate.errors import DeliveryFailed, RemoteError
 from meshgate.web import control_api, files, health, mesh_api, metrics, questions_api, sockets, tools_api
 from meshgate.web.a2a import discovery
-from meshgate.web.a2a.endpoints import internal, refusal_headers
+from meshgate.web.a2a.endpoints import as_refusal, refusal_headers
 from meshgate.web.context import json
 from meshgate.web.origins import Origins
 from meshgate.web.panel import setup
@@ -48,7 +48,7 @@ def _failed(error: Exception) -> Response:
         return _error(status, error.name.lower().replace(" ", "-"), error.description or error.name)
     if isinstance(error, RemoteError | DeliveryFailed):
         return _error(502, error.code, str(error))
-    refusal = error if isinstance(error, Refused) else internal(error)
+    refusal = as_refusal(error)
     response = _error(refusal.status, refusal.code, str(refusal), refusal.field)
     response.headers.extend(refusal_headers(refusal))
     return response

@@ -114,7 +114,8 @@ class SendTest(ById):
     def _parts(self) -> list[a2a.Part]:
         if self.text is None and self.data is UNSET:
             raise BadRequest("text: is required.", field="text")
-        _, files = content.unpack(content.pack("-", [])[0], self.attachments)
+        any_text, _ = content.pack("-", [])  # files are unpacked only together with a text
+        _, files = content.unpack(any_text, self.attachments)
         return [
             *([] if self.text is None else [a2a.Part(self.text)]),
             *([] if self.data is UNSET else [a2a.Part(data=self.data)]),

@@ -55,6 +55,10 @@ def internal(error: BaseException) -> InternalError:
     return InternalError(f"The hub failed. Its log has the cause, under error={error_id}.")
 
 
+def as_refusal(error: Exception) -> Refused:
+    return error if isinstance(error, Refused) else internal(error)
+
+
 def server_sent(binding: Binding, first: list[Item], stream: Stream) -> Iterator[bytes]:
     with closing(stream):
         yield binding.events(first)
@@ -82,7 +86,7 @@ class Endpoints:
                 return status, STREAM_HEADERS + headers, server_sent(binding, next(result), result)
             body = binding.answer(result)
         except Exception as error:
-            refusal = error if isinstance(error, Refused) else internal(error)
+            refusal = as_refusal(error)
             code, body = binding.refusal(refusal)
             status, headers = f"{code} {HTTPStatus(code).phrase}", refusal_headers(refusal)
             del refusal  # or it, its traceback and the request would wait for the garbage collector

@@ -6,12 +6,12 @@ from contextlib import closing
 from typing import Any
 
 from meshgate.control.core import Core
-from meshgate.errors import InvalidParams, MethodNotFound, Refused, VersionNotSupported
+from meshgate.errors import InvalidParams, MethodNotFound, VersionNotSupported
 from meshgate.grpc.frames import GrpcAnswer, GrpcCall, Listening
 from meshgate.networks import address_of
 from meshgate.storage.rows import Inbound
 from meshgate.web.a2a.bindings import Binding
-from meshgate.web.a2a.endpoints import Endpoints, internal, refusal_headers
+from meshgate.web.a2a.endpoints import Endpoints, as_refusal, refusal_headers
 from meshgate.web.access.door import echoed_extensions
 from meshgate.web.origins import Environ
 from meshgate.wire import json, rpc
@@ -97,7 +97,7 @@ class GrpcCalls:
 
 
 def _status(error: Exception) -> dict[str, Any]:
-    refusal = error if isinstance(error, Refused) else internal(error)
+    refusal = as_refusal(error)
     status = rpc.http_error(refusal)
     if seconds := dict(refusal_headers(refusal)).get("Retry-After"):
         status["details"].append(

@@ -8,7 +8,7 @@ from meshgate.control.core import Core
 from meshgate.errors import Refused, Unauthorized, WrongVerb
 from meshgate.gateway.access.principal import Principal
 from meshgate.web import bodies
-from meshgate.web.a2a.endpoints import Headers, internal, refusal_headers
+from meshgate.web.a2a.endpoints import Headers, as_refusal, refusal_headers
 from meshgate.web.access.door import Door
 from meshgate.web.origins import Environ, Origins
 
@@ -59,10 +59,6 @@ class DirectEndpoint:
         if not 0 < int(environ.get("CONTENT_LENGTH") or 0) <= _SMALL_BODY_BYTES and access.is_unknown(caller):
             access.rates.count_unknown(caller)
         return bodies.read_json(environ, self.core.settings.max_body_bytes)
-
-
-def as_refusal(error: Exception) -> Refused:
-    return error if isinstance(error, Refused) else internal(error)
 
 
 def json_answer(body: bytes, status: int = 200, headers: Headers | None = None) -> Answer:

@@ -1,6 +1,6 @@
 """Runs jobs in greenlets that are used again.
 
-Python maps a new stack of frames for each new greenlet, which costs four times as much as waking an old one.
+A new greenlet needs a new stack of frames, which costs four times as much as waking an old greenlet.
 """
 
 from collections.abc import Callable

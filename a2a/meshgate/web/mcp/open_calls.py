@@ -11,12 +11,12 @@ import gevent
 import msgspec
 from gevent.event import AsyncResult, Event
 
-from meshgate.errors import Canceled, TooLarge
+from meshgate.errors import Canceled, Refused, TooLarge
 from meshgate.gateway.access.principal import Principal
 from meshgate.storage import notices
 from meshgate.storage.store import Store
-from meshgate.web.a2a.endpoints import STREAM_HEADERS
-from meshgate.web.direct.endpoint import KEEP_ALIVE, Answer, as_refusal, json_answer
+from meshgate.web.a2a.endpoints import STREAM_HEADERS, as_refusal
+from meshgate.web.direct.endpoint import KEEP_ALIVE, Answer, json_answer
 from meshgate.web.direct.hangups import HangupWatch
 from meshgate.web.mcp.greenlets import ReusedGreenlets
 from meshgate.web.mcp.rpc import McpMessage, error_response
@@ -82,7 +82,7 @@ class OpenCall:
         self._stop: Callable[[], object] | None = None
         self._unsent: deque[bytes] = deque(maxlen=_MAX_UNSENT)
         self._news, self._steps = Event(), 0
-        self._outcome: Json | Exception | None = None
+        self._outcome: Json | Refused | None = None
 
     def answer(self, work: Callable[[], Json]) -> Answer:
         """JSON if the result is the first thing to say, and else a stream. An early error is raised."""
@@ -91,7 +91,7 @@ class OpenCall:
         if self._outcome is None or self._unsent:
             return "200 OK", [*STREAM_HEADERS], self._events()
         outcome, self._outcome = self._outcome, None
-        if isinstance(outcome, Exception):
+        if isinstance(outcome, Refused):
             raise outcome
         return json_answer(self.message.result(outcome))
 
@@ -144,8 +144,8 @@ class OpenCall:
         except GeneratorExit:
             self._hang_up()
             raise
-        if isinstance(self._outcome, Exception):
-            yield _event(error_response(self.message.id, as_refusal(self._outcome)))
+        if isinstance(self._outcome, Refused):
+            yield _event(error_response(self.message.id, self._outcome))
         else:
             yield _event(self.message.result(self._outcome))
 

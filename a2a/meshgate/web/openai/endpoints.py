@@ -11,15 +11,8 @@ from meshgate.errors import NotFound, Refused
 from meshgate.gateway.access.principal import Principal
 from meshgate.gateway.catalog import cards, inbounds
 from meshgate.storage.rows import Inbound
-from meshgate.web.a2a.endpoints import STREAM_HEADERS
-from meshgate.web.direct.endpoint import (
-    KEEP_ALIVE,
-    Answer,
-    DirectEndpoint,
-    as_refusal,
-    json_answer,
-    refused,
-)
+from meshgate.web.a2a.endpoints import STREAM_HEADERS, as_refusal
+from meshgate.web.direct.endpoint import KEEP_ALIVE, Answer, DirectEndpoint, json_answer, refused
 from meshgate.web.direct.hangups import HangupWatch
 from meshgate.web.direct.held_task import HeldTask
 from meshgate.web.openai.replies import Deltas, reply_text

@@ -15,6 +15,7 @@ from meshgate.control.views.catalog import View
 from meshgate.control.views.tasks import files, lists, search, story
 from meshgate.control.views.traffic import Traffic, audit
 from meshgate.errors import NotFound
+from meshgate.storage.rows import Inbound
 from meshgate.web import bodies, control_api
 from meshgate.web.context import caller, core
 from meshgate.web.panel import arguments, snippets, wording
@@ -218,7 +219,7 @@ def _inbound() -> View:
 
 
 def _inbound_ids() -> list[str]:
-    return [one["id"] for one in catalog.inbounds(core(), "")]
+    return [one.id for one in core().store.live.all(Inbound)]
 
 
 def _skill(inbound: View) -> View:

@@ -11,8 +11,8 @@ from werkzeug.exceptions import HTTPException
 
 from meshgate.control.core import Core
 from meshgate.control.views.pulse import Pulse
-from meshgate.errors import Forbidden, Refused, Unauthorized
-from meshgate.web.a2a.endpoints import internal, refusal_headers
+from meshgate.errors import Forbidden, Unauthorized
+from meshgate.web.a2a.endpoints import as_refusal, refusal_headers
 from meshgate.web.context import access, caller, json
 from meshgate.web.panel import filters, forms, pages, signin, wording
 
@@ -80,7 +80,7 @@ def protect(response: Response) -> Response:
 def refused(error: Exception) -> ResponseReturnValue:
     if isinstance(error, HTTPException):
         return error
-    refusal = error if isinstance(error, Refused) else internal(error)
+    refusal = as_refusal(error)
     barred = isinstance(refusal, Unauthorized | Forbidden)
     if request.method == "POST":  # a refused form is an ordinary answer, and no fault for a browser to log
         answer = {"ok": False, "field": refusal.field} | wording.refusal(refusal)

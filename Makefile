@@ -8,7 +8,7 @@ run: .venv/.runs
 
 test: .venv/.tests
 	$(BIN)/python -m compileall -q a2a storage
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 check: .venv/.tests
 	$(BIN)/ruff check .

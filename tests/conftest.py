@@ -16,6 +16,13 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+QUICK_FOLDERS = ("remote", "server", "skills", "wire")
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files run last, so that the parallel runners finish together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
+
 
 @pytest.fixture
 def start_hub(tmp_path):

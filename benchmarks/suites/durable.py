@@ -2,12 +2,16 @@
 
 Each step doubles a number, and is on the disk before the next begins. meshgate's tasks are sent over HTTP and
 run in its worker. DBOS runs in the process that starts its workflows, with its defaults, which sync too.
-A replay is timed from the answer to a question, which follows the last step, to the end of the task.
-Most sleepers sleep for a day. Beside them, some wake at times that are spread over a few seconds.
+A replay is timed from the answer to one question until the next, in interleaved rounds. The ratio leaves
+out the time that this takes with no steps.
+Most sleepers sleep for a day. Nine in ten are copies of one, made in the store while the hub is stopped,
+and the rest are sent. Beside them, 500 a second wake.
 """
 
 import contextlib
+import itertools
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -16,12 +20,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from benchmarks import answers, load, machine
+from benchmarks import answers, fill, load, machine
 from benchmarks.answers import expect
-from benchmarks.report import Goal, Result, Sample, Table, under
+from benchmarks.report import Goal, Result, Sample, Table, figure, under
 from benchmarks.rounds import US, Plan
 from benchmarks.servers import PEERS
 from meshgate import RemoteAgent
+from meshgate.agents.runtime.run import HOLD_SECONDS
 from tests.gateway.caller import new_token, read
 from tests.support.hubs import RunningHub, until
 from tests.support.peers import INSTALLED
@@ -29,6 +34,7 @@ from tests.support.servers import Postgres
 
 DBOS = "dbos"
 GOALS = {DBOS: Goal(2)}
+REPLAYS, WAKES_A_SECOND = 11, 500
 AGENTS = """
 import time
 from meshgate import agent
@@ -40,8 +46,8 @@ def double(number: int) -> int:
 def steps(turn):
     count, *then = turn.text.split()
     total = sum(turn.step(double, number) for number in range(int(count)))
-    if then:
-        turn.question("Go on?")
+    while then:
+        turn.question(f"Is it {total}?")
     return str(total)
 
 @agent(durable=True)
@@ -57,7 +63,7 @@ Steps = Callable[[int, int], float]  # runs so many tasks of so many steps, and 
 
 
 def run(plan: Plan) -> Iterator[Result]:
-    total = plan.size(640, 128)
+    total = plan.size(480, 128)
     with _contenders(plan, "sqlite", f"sqlite:///{plan.new_folder()}/dbos.sqlite") as running:
         yield _compare(plan, "one task, SQLite", running, 1, total)
         yield _compare(plan, "32 tasks, SQLite", running, 32, total)
@@ -134,16 +140,25 @@ def _python_with_dbos() -> str:
 
 
 def _replays(hub: RunningHub, few: int) -> Table:
+    """Each task makes its steps once, and then asks again and again. Every answer replays them all."""
+
     def replay(count: int) -> float:
-        asked = remote.send(f"{count} ask")
         began = time.monotonic()
-        expect(remote.send("yes", task_id=asked.task_id).text, str(count * (count - 1)), "the sum")
-        return (time.monotonic() - began) * 1000
+        asked = remote.send("yes", task_id=tasks[count]).status_text
+        took = (time.monotonic() - began) * 1000
+        expect(asked, f"Is it {count * (count - 1)}?", "the question")
+        return took
 
     with RemoteAgent(f"{hub.url}/a2a/steps") as remote:
-        _, short, long = map(replay, (10, few, 10 * few))
-    rows = [(few, short, ""), (10 * few, long, long / short)]
-    return Table("Ten times the steps should replay in ten times as long:", ("steps", "ms", "times"), rows)
+        tasks = {count: remote.send(f"{count} ask").task_id for count in (0, few, 10 * few)}
+        rounds = [list(map(replay, tasks)) for _ in range(REPLAYS)]
+    ms = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    ratios = sorted((long - none) / (short - none) for none, short, long in rounds)
+    ratio = statistics.median(ratios)
+    spread = f"{figure(ratio)} ({figure(ratios[REPLAYS // 4])}–{figure(ratios[-1 - REPLAYS // 4])})"
+    rows = [(0, ms[0], "", ""), (few, ms[1], "", ""), (10 * few, ms[2], spread, under(ratio, 12, " times"))]
+    header = ("steps", "ms", "times as long (quartiles)", "target")
+    return Table("Ten times the steps should replay in about ten times as long:", header, rows)
 
 
 def _sleepers(hub: RunningHub, count: int) -> Table:
@@ -155,23 +170,37 @@ def _sleepers(hub: RunningHub, count: int) -> Table:
             params = load.saying(str(due())) | {"configuration": {"returnImmediately": True}}
             return load.request(url, load.rpc("SendMessage", params), headers), answers.task_in
 
-        for first in range(0, more, 5000):  # half of what one caller may queue
-            load.hammer({url: job}, 32, 600, min(5000, more - first))
+        for sent in range(0, more, 5000):  # half of what one caller may queue
+            load.hammer({url: job}, 32, 600, min(5000, more - sent))
             hub.http.close()  # its connection has been idle, and the hub may be closing it
-            until(lambda: not read(hub, "tasks", taskState="submitted", taskLimit=1)["taskTotal"], 600)
+            while read(hub, "tasks", taskState="submitted", taskLimit=1)["taskTotal"]:
+                time.sleep(0.2)  # asking more often would take the hub's time from the tasks
 
     def weigh() -> tuple[int, float, int]:
         processes = machine.family(hub.process.pid)
         asleep = read(hub, "tasks", taskState="working", taskLimit=1)["taskTotal"]
         return asleep, machine.memory_mb(processes), sum(map(psutil.Process.num_threads, processes))
 
-    rows: list[tuple[str | float, ...]] = []
-    for more in (count // 5, count - count // 5):
-        put_to_sleep(more, lambda: time.time() + 86_400)
+    def tomorrow() -> float:
+        return time.time() + 86_400
+
+    first = hub.send("sleeper", str(tomorrow()), wait=False, headers=headers)["id"]
+    until(lambda: "Sleeping" in str(read(hub, "task", id=first)))
+    rows: list[tuple[str | float, ...]] = [(*weigh(), "", "")]
+    hub.stop()
+    fill.multiply_sleeper(hub.home, count * 9 // 10)
+    hub.start()
+    for more in (0, count // 50, count * 4 // 50):
+        put_to_sleep(more, tomorrow)
         rows.append((*weigh(), "", ""))
-    times = iter(time.time() + 6 + number / 500 for number in range(2 * waking))
+    expect(rows[-1][0], count, "the number asleep")
+    times = itertools.count(time.time() + HOLD_SECONDS + 3, 1 / WAKES_A_SECOND)  # so that each suspends
     put_to_sleep(waking, lambda: next(times))
+    time.sleep(max(0, next(times) - time.time()))
     until(lambda: woke.exists() and len(woke.read_text().split()) >= waking, 120)
-    late = max(map(float, woke.read_text().split()))
-    rows.append((*weigh(), f"{waking:,}, at most {late:.2f} s late", under(late, 1, " s")))
+    late = list(map(float, woke.read_text().split()))
+    expect(min(late) > -0.05, True, "whether each slept until its time")
+    woken = f"{waking:,}: half within {statistics.median(late):.2f} s, all within {max(late):.2f} s"
+    hub.http.close()
+    rows.append((*weigh(), woken, under(max(late), 1, " s")))
     return Table("Sleeping tasks:", ("asleep", "memory MB", "threads", "woken beside them", "target"), rows)

@@ -110,6 +110,9 @@ class Restored:
                 self.left_out += [row.value for row in change.put if row.name == _LEFT_OUT]
                 change.put = [row for row in change.put if row.name != _LEFT_OUT]
             self.rows += len(change.put)
+            if change.table in (TABLES[HubRow].name, TABLES[Worker].name):
+                # A stand-in is repeated, and PostgreSQL refuses a statement that puts one key twice.
+                change.put = list({row.id: row for row in change.put}.values())
             yield change
 
 

@@ -9,7 +9,7 @@ import pytest
 from meshgate.errors import SetupError, Unavailable
 from meshgate.storage.backends import lines
 from meshgate.storage.backends.base import FellBehind, watermark_of
-from meshgate.storage.rows import Project
+from meshgate.storage.rows import HubRow, Project, Worker
 from meshgate.storage.upkeep import backup
 from tests.storage.conftest import Opener
 
@@ -111,6 +111,17 @@ def test_a_restore_lets_every_home_in_again_and_a_failed_one_lets_in_none(homes,
             home()
     backup.restore(one.home, one.settings, lines.Dump(iter(saved), "whole.jsonl"), over_data=True)
     assert visit(other, "new") == visit(one) == {"kept", "new"}
+
+
+def test_a_backup_of_several_hubs_and_workers_is_restored(homes):
+    home = homes[0]
+    store = home()
+    for row in (HubRow("a", "a"), HubRow("b", "b"), Worker("a", "a", "", 0, {}), Worker("b", "b", "", 0, {})):
+        store.write(lambda tx, row=row: tx.put(row))
+    saved = b"".join(backup.pieces(store.backend)).splitlines()
+    home.close()
+    backup.restore(home.home, home.settings, lines.Dump(saved, "backup"), over_data=True)
+    assert home().read(lambda db: (db.count(HubRow), db.count(Worker))) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ class Backend(Protocol):
     def is_damage(self, error: Exception) -> bool:
         """Whether one of `faults` says that stored data is broken, so that trying again cannot help."""
 
-    def find_damage(self, db: Connection) -> str:
+    def find_damage(self) -> str:
         """The first damage that a full check finds, or nothing. It may run in another thread."""
 
     def close(self) -> None: ...

@@ -18,7 +18,6 @@ import gevent
 from meshgate.errors import SetupError
 from meshgate.home import full_sync, private, sync, write_private
 from meshgate.storage.backends import lines
-from meshgate.storage.backends.connection import Connection
 from meshgate.storage.backends.guards import LocalGuard
 from meshgate.storage.backends.sqlite import Sqlite
 from meshgate.storage.changes import Commit
@@ -70,7 +69,7 @@ class JsonFiles(Sqlite):
             self._compaction = gevent.spawn(self._compact, self._begin_compaction())
         return super().begin()
 
-    def find_damage(self, db: Connection) -> str:
+    def find_damage(self) -> str:
         """The files are not read again until the next start, which damage would stop."""
         for path in (self._snapshot, *self._journals()):
             with suppress(FileNotFoundError), path.open("rb") as file:  # a compaction may remove a journal

@@ -155,7 +155,7 @@ class Postgres(Backend):
     def is_damage(self, error: Exception) -> bool:
         return isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted)
 
-    def find_damage(self, db: Connection) -> str:
+    def find_damage(self) -> str:
         return ""  # the server's files are not ours to read
 
     def close(self) -> None:

@@ -115,9 +115,9 @@ class Sqlite(Backend):
     def is_damage(self, error: Exception) -> bool:
         return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
-    def find_damage(self, db: Connection) -> str:
+    def find_damage(self) -> str:
         try:
-            with self.snapshot() as fresh:  # `db` may have the pages cached as they were
+            with self.snapshot() as fresh:  # another connection may have the pages cached as they were
                 verdict: str = fresh.execute("PRAGMA quick_check(1)").fetchone()[0]
             return "" if verdict == "ok" else verdict.splitlines()[-1]
         except self.faults as error:

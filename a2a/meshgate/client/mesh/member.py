@@ -295,7 +295,7 @@ class Member:
 
 
 class _ForModels:
-    """A member as the tools' `Mesh`. A model is told when the hub is away, not that nobody is there."""
+    """A member as a `ToolMember`. A model is told when the hub is away, not that nobody is there."""
 
     def __init__(self, member: Member) -> None:
         self._member = member

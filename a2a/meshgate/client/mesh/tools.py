@@ -18,7 +18,7 @@ from meshgate.wire.text import quoted
 from meshgate.wire.tools import INLINE_FILE, InlineFile
 
 
-class Mesh(Protocol):
+class ToolMember(Protocol):
     """A place in a project, as the tools need it."""
 
     def peers(self) -> list[str]:
@@ -45,7 +45,7 @@ class Mesh(Protocol):
 
 
 def mesh_tools(
-    mesh: Mesh, folders: Iterable[str | os.PathLike[str]] | None = None, *, inline_files: bool = False
+    mesh: ToolMember, folders: Iterable[str | os.PathLike[str]] | None = None, *, inline_files: bool = False
 ) -> dict[str, Tool]:
     """A model may attach only files under `folders` (default: the working folder).
 
@@ -142,7 +142,7 @@ class _History(_Arguments):
     sender: str = msgspec.field(default="", name="from")
 
 
-def _peers(mesh: Mesh, _: dict[str, Any]) -> str:
+def _peers(mesh: ToolMember, _: dict[str, Any]) -> str:
     names = sorted(mesh.peers())
     known = {profile.name: profile for profile in mesh.profiles()} if names else {}
     return (
@@ -158,7 +158,7 @@ def _described(profile: Profile) -> str:
     return "\n".join([f"{profile.name}: {about}" if about else profile.name, *skills])
 
 
-def _message(mesh: Mesh, attach: Callable[[Any], File], arguments: dict[str, Any]) -> str:
+def _message(mesh: ToolMember, attach: Callable[[Any], File], arguments: dict[str, Any]) -> str:
     wanted = checked(
         {_PLUGIN_NAMES.get(name, name): value for name, value in arguments.items() if value is not None},
         _Message,
@@ -197,7 +197,7 @@ def _attachable(path: Any, folders: list[Path]) -> File:
     return File(Path(path).name, path=real)
 
 
-def _history(mesh: Mesh, arguments: dict[str, Any]) -> str:
+def _history(mesh: ToolMember, arguments: dict[str, Any]) -> str:
     page = checked(arguments, _History)
     messages = mesh.history(
         before=page.before or None, after=page.after or None, limit=page.limit, sender=page.sender or None

@@ -32,10 +32,11 @@ from tests.support.hubs import RunningHub
 BROKERS = {US: hub, "jetstream": jetstream, "redis": redis_streams}
 PER_PROJECT = 20
 
-_BOTH = {"jetstream": Goal(1, 2), "redis": Goal(1, 2)}
+_DIRECT = {"jetstream": Goal(1.3, 2), "redis": Goal(aim=1)}
+_BROADCAST = dict.fromkeys(("jetstream", "redis"), Goal(1.1, 2))
 _LOADS = {
-    "32 senders, 32 in flight each": ({f"m{n}": [f"m{(n + 1) % 32}"] for n in range(32)}, 32, _BOTH),
-    "broadcast to 50, 32 in flight": ({"sender": [f"m{n}" for n in range(50)]}, 32, _BOTH),
+    "32 senders, 32 in flight each": ({f"m{n}": [f"m{(n + 1) % 32}"] for n in range(32)}, 32, _DIRECT),
+    "broadcast to 50, 32 in flight": ({"sender": [f"m{n}" for n in range(50)]}, 32, _BROADCAST),
     "round trip, one in flight": ({"sender": ["m0"]}, 1, {"redis": Goal(aim=1)}),
 }
 

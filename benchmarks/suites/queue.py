@@ -2,12 +2,14 @@
 
 Ten callers queue tasks of 1 KB behind an agent whose slots are all taken. The hub is then killed and
 started, and the agent is let go. Memory is the growth of the hub process's RSS.
+The empty queue takes blocking calls of the same size, before the backlog and after it.
 The settings are the defaults.
 """
 
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks import answers, load, machine
 from benchmarks.report import Result, Table, figure, under
@@ -32,11 +34,12 @@ def run(plan: Plan) -> Iterator[Result]:
     each = plan.size(10_000, 200)
     with RunningHub(plan.new_folder(), AGENTS) as hub:
         url, hold = f"{hub.url}/a2a/bench", hub.folder / "agents.py.hold"
-        empty = load.echoes([url], SLOTS, plan.size(3, 0.5)).value
+        blocking = partial(load.hammer, {url: _sending(url)}, SLOTS, plan.size(10, 0.5))
+        empty = blocking().value
         hold.touch()
         before = machine.rss_mb(hub.pid)
         for _ in range(CALLERS):
-            load.hammer({url: _queueing(url, new_token(hub, inbounds=["bench"]))}, 32, 600, each)
+            load.hammer({url: _sending(url, new_token(hub, inbounds=["bench"]))}, 32, 600, each)
         queued = _waiting(hub)
         grown = (machine.rss_mb(hub.pid) - before) * 1000 / queued
         hub.kill()
@@ -49,8 +52,9 @@ def run(plan: Plan) -> Iterator[Result]:
         time.sleep(plan.size(1, 0.05))
         served = _timed(lambda: newcomer.send("hi"))
         while _waiting(hub):
-            time.sleep(0.2)
+            time.sleep(plan.size(0.5, 0.05))
         drained = left / (time.monotonic() - began)
+        empty = (empty + blocking().value) / 2
     rows = [
         ("memory for each waiting task, KB", grown, under(grown, 2, " KB")),
         ("the same after a restart, KB", reloaded, under(reloaded, 2, " KB")),
@@ -62,12 +66,17 @@ def run(plan: Plan) -> Iterator[Result]:
     yield Table(f"With {queued:,} tasks waiting:", ("measure", "figure", "target"), rows)
 
 
-def _queueing(url: str, token: str) -> load.Job:
+def _sending(url: str, token: str = "") -> load.Job:
+    """With a token it queues the task; with none it waits for the answer."""
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+
     def job() -> tuple[bytes, Callable[[bytes], object]]:
-        params = load.saying(uuid.uuid4().hex * 32) | {"configuration": {"returnImmediately": True}}
-        return load.request(
-            url, load.rpc("SendMessage", params), {"Authorization": f"Bearer {token}"}
-        ), answers.task_in
+        text = uuid.uuid4().hex * 32
+        params = load.saying(text) | {"configuration": {"returnImmediately": bool(token)}}
+        request = load.request(url, load.rpc("SendMessage", params), headers)
+        return request, answers.task_in if token else lambda body: answers.check_echo(
+            answers.task_in(body), text
+        )
 
     return job
 

@@ -15,8 +15,8 @@ from benchmarks.report import Goal, Result, Table, under
 from benchmarks.rounds import US, Plan
 
 GOALS = {
-    1: {"sdk-memory": Goal(1.5, 3)},
-    32: {"sdk-memory": Goal(6, 10), "sdk-sqlite": Goal(30), "js-memory": Goal(aim=1)},
+    1: {"sdk-memory": Goal(1.5, 2)},
+    32: {"sdk-memory": Goal(6, 10), "sdk-sqlite": Goal(30), "js-memory": Goal(1.1, 2)},
 }
 
 

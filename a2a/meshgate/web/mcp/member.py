@@ -30,7 +30,7 @@ _PAGE_BYTES = 1 << 20  # of mail that is read for one result, after its first me
 
 
 class HttpMember:
-    """A mesh member for one request, and the `Mesh` of its tools. Making one checks all that a join does."""
+    """The `ToolMember` of the mesh tools for one request. Making one checks all that a join does."""
 
     def __init__(self, core: Core, caller: Principal, project: str, name: str, parent: str) -> None:
         self._parent = traceparent.checked(parent)

@@ -171,7 +171,7 @@ def _sleepers(hub: RunningHub, count: int) -> Table:
             return load.request(url, load.rpc("SendMessage", params), headers), answers.task_in
 
         for sent in range(0, more, 5000):  # half of what one caller may queue
-            load.hammer({url: job}, 32, 600, min(5000, more - sent))
+            load.hammer({url: job}, min(32, more - sent), 600, min(5000, more - sent))
             hub.http.close()  # its connection has been idle, and the hub may be closing it
             while read(hub, "tasks", taskState="submitted", taskLimit=1)["taskTotal"]:
                 time.sleep(0.2)  # asking more often would take the hub's time from the tasks
@@ -190,11 +190,14 @@ def _sleepers(hub: RunningHub, count: int) -> Table:
     hub.stop()
     fill.multiply_sleeper(hub.home, count * 9 // 10)
     hub.start()
+    began = time.monotonic()
     for more in (0, count // 50, count * 4 // 50):
         put_to_sleep(more, tomorrow)
         rows.append((*weigh(), "", ""))
     expect(rows[-1][0], count, "the number asleep")
-    times = itertools.count(time.time() + HOLD_SECONDS + 3, 1 / WAKES_A_SECOND)  # so that each suspends
+    # All of them are to be suspended before the first wakes, however slow the machine is.
+    sending = (time.monotonic() - began) * waking / (count // 10)
+    times = itertools.count(time.time() + sending + HOLD_SECONDS + 1, 1 / WAKES_A_SECOND)
     put_to_sleep(waking, lambda: next(times))
     time.sleep(max(0, next(times) - time.time()))
     until(lambda: woke.exists() and len(woke.read_text().split()) >= waking, 120)

@@ -8,6 +8,7 @@ import pytest
 import requests
 
 from meshgate import File, InputRequired, Rejected, Reply, TaskFailed, agent, chat_agent
+from meshgate.agents.runtime.outbox import Outbox
 from meshgate.errors import Canceled, SetupError, Timeout
 from meshgate.testing import temporary_hub
 from meshgate.wire.a2a import TRACE_EXTENSION
@@ -168,8 +169,11 @@ def test_ask_raises_when_the_other_fails_or_is_silent(hub):
         assert play(hub, ask).text == "both raised"
 
 
-def test_ask_ends_with_its_task(hub):
+@pytest.mark.parametrize("stop_is_late", [False, True])
+def test_ask_ends_with_its_task(hub, monkeypatch, stop_is_late):
     ended = threading.Event()
+    if stop_is_late:  # so the answer about the cancelled child comes first
+        monkeypatch.setattr(Outbox, "stop", lambda *_: None)
 
     def ask(turn):
         with pytest.raises(Canceled):

@@ -152,6 +152,9 @@ class Calls:
                         partial(child_calls.state, call.task, child_id, after)
                     )
                     if found.task:
+                        if found.task.status.state == states.CANCELED:
+                            # If that was by the end of this turn, the turn is told of its own end instead.
+                            store.write(lambda tx: _turn(tx, call))
                         return found
                 if wait > 0 and not lent:
                     store.write(partial(self._lend, call, child_id, after))

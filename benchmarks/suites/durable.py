@@ -63,12 +63,12 @@ Steps = Callable[[int, int], float]  # runs so many tasks of so many steps, and 
 
 
 def run(plan: Plan) -> Iterator[Result]:
-    total = plan.size(480, 128)
+    total = plan.size(1280, 128)
     with _contenders(plan, "sqlite", f"sqlite:///{plan.new_folder()}/dbos.sqlite") as running:
         yield _compare(plan, "one task, SQLite", running, 1, total)
         yield _compare(plan, "32 tasks, SQLite", running, 32, total)
     with Postgres() as server, _contenders(plan, server.new_database(), server.new_database()) as running:
-        yield _compare(plan, "32 tasks, PostgreSQL", running, 32, 2 * total)
+        yield _compare(plan, "32 tasks, PostgreSQL", running, 32, 4 * total)
     if plan.chosen(US):
         with RunningHub(plan.new_folder(), AGENTS) as hub:
             yield _replays(hub, plan.size(1000, 100))

@@ -42,6 +42,10 @@ def card(core: Core, inbound_id: str, base_url: str) -> View:
     )
 
 
+def inbound_ids(core: Core) -> list[str]:
+    return [one.id for one in core.store.live.all(Inbound)]
+
+
 def inbounds(core: Core, base_url: str) -> list[View]:
     live = core.store.live
     default = inbound_store.default(live)

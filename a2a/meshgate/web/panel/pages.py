@@ -15,7 +15,6 @@ from meshgate.control.views.catalog import View
 from meshgate.control.views.tasks import files, lists, search, story
 from meshgate.control.views.traffic import Traffic, audit
 from meshgate.errors import NotFound
-from meshgate.storage.rows import Inbound
 from meshgate.web import bodies, control_api
 from meshgate.web.context import caller, core
 from meshgate.web.panel import arguments, snippets, wording
@@ -148,7 +147,10 @@ def activity() -> str:
     match shown:
         case "tasks":
             values = lists.page(core(), request.args) | {"page": paging.Page.of(request.args, "task")}
-            values |= {"inbounds": _inbound_ids(), "callers": [one["name"] for one in catalog.tokens(core())]}
+            values |= {
+                "inbounds": catalog.inbound_ids(core()),
+                "callers": [one["name"] for one in catalog.tokens(core())],
+            }
         case "sessions":
             values = sessions.page(core(), request.args, traffic.streamed)
             values["page"] = paging.Page.of(request.args, "session")
@@ -195,7 +197,7 @@ def session() -> str:
 
 @blueprint.get("/admin")
 def admin() -> str:
-    return _page("admin", tokens=catalog.tokens(core()), inbounds=_inbound_ids())
+    return _page("admin", tokens=catalog.tokens(core()), inbounds=catalog.inbound_ids(core()))
 
 
 blueprint.add_url_rule("/backup", view_func=control_api.backup)
@@ -216,10 +218,6 @@ def _id() -> str:
 
 def _inbound() -> View:
     return catalog.inbound(core(), _id(), caller().origin.base_url)
-
-
-def _inbound_ids() -> list[str]:
-    return [one.id for one in core().store.live.all(Inbound)]
 
 
 def _skill(inbound: View) -> View:

@@ -6,9 +6,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import grpc
 import msgspec
+from a2a import types
+from a2a.types.a2a_pb2_grpc import A2AServiceStub
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
+from openai import OpenAI
 from websockets.sync.client import connect
 
 from benchmarks import answers, frames, load
@@ -97,6 +101,38 @@ def mcp_tool(hub: RunningHub) -> Iterator[Ask]:
         yield lambda text: portal.call(client.call_tool, tool, {"prompt": text}).content[0].text
 
 
+def mcp_over_http(hub: RunningHub) -> Iterator[Ask]:
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(f"{hub.url}/mcp")) as client,
+    ):
+        yield lambda text: portal.call(client.call_tool, "bench__chat", {"prompt": text}).content[0].text
+
+
+def chat_completions(hub: RunningHub) -> Iterator[Ask]:
+    with OpenAI(base_url=f"{hub.url}/v1", api_key=hub.token) as client:
+
+        def ask(text: str) -> str:
+            said = [{"role": "user", "content": text}]
+            return client.chat.completions.create(model="bench", messages=said).choices[0].message.content
+
+        yield ask
+
+
+def over_grpc(hub: RunningHub) -> Iterator[Ask]:
+    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+    with grpc.insecure_channel(f"127.0.0.1:{hub.settings['grpc_port']}", options) as channel:
+        send = A2AServiceStub(channel).SendMessage
+
+        def ask(text: str) -> str:
+            ids = {"message_id": uuid.uuid4().hex, "context_id": CONTEXT}
+            message = types.Message(role=types.Role.ROLE_USER, parts=[types.Part(text=text)], **ids)
+            task = send(types.SendMessageRequest(tenant="bench", message=message)).task
+            return "".join(part.text for artifact in task.artifacts for part in artifact.parts)
+
+        yield ask
+
+
 def command_line(hub: RunningHub) -> Iterator[Ask]:
     yield lambda text: hub.cli("call", "bench", "-", "--context", CONTEXT, input=text).stdout.removesuffix(
         "\n"
@@ -114,12 +150,16 @@ _GENERATORS: dict[str, Callable[..., Iterator[Any]]] = {
     "JSON-RPC": json_rpc,
     "HTTP+JSON": http_json,
     "A2A 0.3": version_03,
+    "gRPC": over_grpc,
+    "Chat Completions": chat_completions,
+    "MCP over HTTP": mcp_over_http,
     "RemoteAgent": remote_agent,
+    "a durable parent and its child": lambda hub: json_rpc(hub, "/a2a/parent"),
     "raw WebSocket": websocket,
     "Member.ask": member,
     "bridge, A2A to member": lambda hub: json_rpc(hub, "/bridge"),
     "bridge, member to A2A": lambda hub: member(hub, "far"),
-    "MCP tool": mcp_tool,
+    "meshgate mcp, to a remote": mcp_tool,
     "command line": command_line,
 }
 INTERFACES = {name: contextlib.contextmanager(generator) for name, generator in _GENERATORS.items()}

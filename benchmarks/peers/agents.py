@@ -48,3 +48,9 @@ def bench(turn: Turn) -> str | Iterator[str]:
 def side(turn: Turn) -> str | Iterator[str]:
     """The same, with slots of its own."""
     return act(turn.text)
+
+
+@agent(durable=True)
+def parent(turn: Turn) -> str:
+    """Has `side` say it, as a child."""
+    return turn.ask("side", turn.text).text

@@ -17,7 +17,7 @@ from benchmarks.answers import expect
 from benchmarks.interfaces import INTERFACES, Ask, prepare
 from benchmarks.report import Result, Table, figure
 from benchmarks.rounds import Plan, repeat
-from tests.support.hubs import RunningHub
+from tests.support.hubs import RunningHub, free_port
 from tests.support.servers import Postgres
 
 SHORT = "ten bytes."
@@ -34,7 +34,8 @@ def run(plan: Plan) -> Iterator[Result]:
             for store in ("sqlite", "json", "postgres"):
                 click.echo(f"{name} on {store} ...", err=True)
                 storage = postgres.new_database() if store == "postgres" else store
-                with servers.new_hub(plan, storage=storage) as hub:
+                extra = {"grpc_port": free_port()} if name == "gRPC" else {}
+                with servers.new_hub(plan, storage=storage, **extra) as hub:
                     prepare(hub)
                     times[name, store] = _row(plan, hub, name, texts)
     yield _everything(times)

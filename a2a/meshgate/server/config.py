@@ -64,7 +64,7 @@ def post_fork(_arbiter: Any, _worker: Any) -> None:
 
 
 def on_exit(arbiter: Any) -> None:
-    supervision.end(Home(), arbiter.pid, signal.SIGQUIT)
+    supervision.clear_away(Home(), arbiter.pid)
 
 
 def _after_draining(arbiter: Any, home: Home, stop: Any) -> Any:
@@ -79,8 +79,8 @@ def _after_draining(arbiter: Any, home: Home, stop: Any) -> Any:
         return False
 
     def handle() -> None:
-        with supervision.stopping(home, arbiter.pid):
-            supervision.end(home, arbiter.pid, signal.SIGTERM, partial(impatient, time.monotonic()))
+        supervision.mark_stopping(home, arbiter.pid)
+        supervision.end(home, arbiter.pid, signal.SIGTERM, partial(impatient, time.monotonic()))
         stop()
 
     return handle

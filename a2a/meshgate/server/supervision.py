@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from meshgate import locks
@@ -26,8 +26,7 @@ def start(home: Home, master: int) -> bool:
     os.ftruncate(lock, 0)
     command = [sys.executable, "-P", "-m", "meshgate.agents.supervision.beside_hub", str(master), str(lock)]
     environment = os.environ | {"MESHGATE_HOME": str(home.path)}
-    supervisor = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, pass_fds=[lock])
-    os.write(lock, b"%d\n" % supervisor.pid)
+    subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, pass_fds=[lock])
     os.close(lock)
     return True
 
@@ -64,22 +63,20 @@ def end(home: Home, master: int, how: int, impatient: Callable[[], bool] | None 
         if impatient and impatient():
             how = signal.SIGQUIT
         time.sleep(0.01)
-    with suppress(OSError):
-        path.unlink()
 
 
-@contextmanager
-def stopping(home: Home, master: int) -> Iterator[None]:
-    """Meanwhile `is_stopping` is true in this master's hub processes."""
-    path, lock = _stopping_file(home, master), None
+def mark_stopping(home: Home, master: int) -> None:
+    """From now until the master has gone, `is_stopping` is true in its hub processes."""
     with suppress(OSError):  # a full disk must not keep the hub from stopping
-        lock = locks.acquire(path, wait=1)
-    try:
-        yield
-    finally:
-        if lock is not None:
-            path.unlink(missing_ok=True)
-            os.close(lock)
+        locks.acquire(_stopping_file(home, master), wait=1)
+
+
+def clear_away(home: Home, master: int) -> None:
+    """For a master that is about to exit: ends what is left of its supervisor, and removes its files."""
+    end(home, master, signal.SIGQUIT)
+    for path in (_lock_file(home, master), _stopping_file(home, master)):
+        with suppress(OSError):
+            path.unlink()
 
 
 def is_stopping(home: Home, master: int) -> bool:

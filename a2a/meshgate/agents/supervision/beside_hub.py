@@ -1,7 +1,8 @@
 """The supervisor that `serve` starts: `python -m meshgate.agents.supervision.beside_hub MASTER_PID LOCK_FD`.
 
-It lives as long as gunicorn's master, so a turn outlives a hub process that dies. Whenever the agents have
-loaded, it adds their names to LOCK_FD as a line of JSON. If they do not load at first, it exits with 1.
+It lives as long as gunicorn's master, so a turn outlives a hub process that dies. It writes its own pid to
+LOCK_FD, since the hub process that starts it may die first. Whenever the agents have loaded, it adds their
+names as a line of JSON. If they do not load at first, it exits with 1.
 """
 
 import json
@@ -21,6 +22,7 @@ def main(master: int, lock: int) -> int:
         with suppress(OSError):  # a full disk must not stop the worker
             os.write(lock, json.dumps(names).encode() + b"\n")
 
+    os.write(lock, b"%d\n" % os.getpid())
     home = Home()
     chosen = settings.load(home)
     orders = Orders(

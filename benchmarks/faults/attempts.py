@@ -5,14 +5,14 @@ import contextlib
 import json
 import socket
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import requests
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import ClientConnection, connect
 
-from benchmarks import frames, load
+from benchmarks import answers, frames, load
 from meshgate import Hub
 from tests.support.hubs import RunningHub
 
@@ -65,15 +65,21 @@ def state(hub: RunningHub, size: int) -> str:
 
 
 def tasks(hub: RunningHub, count: int) -> str:
-    def waiting() -> bytes:
-        return json.dumps(load.saying("wait ever") | {"configuration": {"returnImmediately": True}}).encode()
+    def waiting() -> tuple[bytes, Callable[[bytes], object]]:
+        params = load.saying("wait ever") | {"configuration": {"returnImmediately": True}}
+        return load.request(url, load.rpc("SendMessage", params)), answers.task_in
 
-    return _first([_post(hub, _SEND, waiting(), {}) for _ in range(count)])
+    url = f"{hub.url}/a2a/bench"
+    try:
+        load.hammer({url: waiting}, 32, 600, count)
+    except answers.WrongAnswer as refusal:
+        return str(refusal).partition(":")[0]
+    return ""
 
 
 def requests_a_minute(hub: RunningHub, count: int) -> str:
     """Of a stranger, which is what any caller through an unknown proxy is."""
-    hub.act("inbound.update", id="bench", public=True)
+    hub.act("inbound.update", id="quiet", public=True)
     bodies = (json.dumps(load.saying("hi")).encode() for _ in range(count))
     return _first([_post(hub, _SEND, body, {"Via": "proxy"}) for body in bodies])
 

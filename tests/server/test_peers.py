@@ -6,6 +6,7 @@ import http.client
 import json
 import select
 import socket
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -57,6 +58,16 @@ def test_a_peer_that_drips_or_is_silent_is_cut_off(servers):
     with ThreadPoolExecutor(len(drips) * len(servers)) as pool:
         told = [[pool.submit(drip, server, *how) for how in drips] for server in servers]
     assert [[one.result()[9:12] for one in row] for row in told] == [list(drips.values())] * len(servers)
+
+
+def test_the_pauses_between_requests_do_not_add_up_to_an_idle_connection(ours):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", ours.port)) as connection:
+        for _ in range(15):  # longer in all than --keep-alive
+            connection.request("GET", "/")
+            with connection.getresponse() as answer:
+                assert (answer.status, answer.will_close) == (200, False)
+                answer.read()
+            time.sleep(0.2)
 
 
 def test_a_tls_peer_that_drips_its_handshake_or_a_record_is_cut_off(ours_with_tls):

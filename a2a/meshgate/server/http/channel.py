@@ -34,7 +34,8 @@ class Channel:
         self.unread = b""  # received, and not yet parsed
         self._patience, self._received, self._sent = PIECE_SECONDS, 0, 0
         loop: Any = gevent.get_hub().loop
-        self._readable, self._late = loop.io(sock.fileno(), _READABLE), loop.timer(idle_seconds)
+        self._readable = loop.io(sock.fileno(), _READABLE)
+        self._late = loop.timer(idle_seconds, idle_seconds)
 
     def await_request(self, deadline: float) -> bytes:
         """The first bytes of the next request; none if the peer has hung up."""
@@ -121,7 +122,7 @@ class Channel:
         """Every request waits here, which spares it a read that would fail, and gevent's `Timeout`."""
         waiter: Waiter[bool] = Waiter()
         self._readable.start(waiter.switch, True)
-        self._late.start(waiter.switch, False)
+        self._late.again(waiter.switch, False)  # `start` would go on with what the last wait left
         try:
             if not waiter.get():
                 raise TimeoutError

@@ -4,6 +4,8 @@ import gzip
 import json
 import re
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from types import SimpleNamespace
@@ -248,6 +250,27 @@ def test_a_failed_refresh_keeps_the_last_good_tools_working(hub, fake, add):
     outbound = add()
     fake.on(CARD, http(404))
     assert attempt(hub, "outbound.refresh", id=outbound).status_code == 409
+    assert use(hub)["text"] == "42"
+
+
+def test_an_overtaken_refresh_does_not_cost_the_last_good_card(hub, fake, add):
+    outbound, good = add(), http(200, fake.card() | {"skills": [{"id": "sum"}]})
+    asked, overtaken = threading.Event(), threading.Event()
+
+    def late(*request):
+        asked.set()
+        overtaken.wait(20)
+        return good(*request)
+
+    fake.on(CARD, late)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(attempt, hub, "outbound.refresh", id=outbound)
+        assert asked.wait(20)
+        fake.on(CARD, good)
+        hub.act("outbound.refresh", id=outbound)
+        overtaken.set()
+        assert first.result().ok
+    fake.on(CARD, http(404))
     assert use(hub)["text"] == "42"
 
 

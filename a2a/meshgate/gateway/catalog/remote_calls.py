@@ -112,7 +112,6 @@ class Remotes:
             setup = self._setup(seen)
             remote = setup.client(min(self.timeout(seen), CARD_SECONDS))
             news.update(card=_card_of(remote), card_at=began)
-            self._clients[seen.id] = (setup, began), remote  # calls go on if the card is later unreadable
             same_server = origin_of(remote.endpoint) == origin_of(remote.url)
             mended.update(("", "auth", *_BAD_CARD), _UNREACHED if same_server else ())
         except RemoteError as error:
@@ -122,6 +121,8 @@ class Remotes:
             outbound = outbounds.need(tx.live, outbound_id)
             if _target(outbound) != _target(seen) or outbound.card_at > began:
                 return outbound
+            if "card" in news:  # this client has the card, so calls go on if it is later unreadable
+                tx.after(lambda: self._clients.update({seen.id: ((setup, began), remote)}))
             if outbound.call_error in mended:  # a good card says nothing of the other causes
                 outbound = replace(outbound, last_error="", call_error="")
             return tx.put(replace(outbound, **news, call_error=outbound.call_error if mended else ""))

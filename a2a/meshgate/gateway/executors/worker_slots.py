@@ -131,7 +131,7 @@ def hand_to(tx: Tx, holder: Worker, task: Task) -> None:
         fetch=bool(task.shared_input) and task.turn == 1,
         steps=task.steps,
         mark=task.mark,
-        journal=journal.inline(tx, task) if task.steps else None,
+        journal=journal.inline(tx, task),
         started=task.started,
     )
     tell_worker(tx, holder, start)

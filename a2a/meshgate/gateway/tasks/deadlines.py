@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from meshgate.gateway.catalog import presets
 from meshgate.gateway.executors.workers import WorkerRegistry
-from meshgate.gateway.tasks.lifecycle import Lifecycle
+from meshgate.gateway.tasks.lifecycle import Lifecycle, still_running
 from meshgate.home import Home
 from meshgate.locks import is_held
 from meshgate.storage.rows import Task, Worker
@@ -111,15 +111,10 @@ class Deadlines:
             self._registry.lose(tx, seen.id, why, read_until=read_until)
 
     def _time_out(self, seen: Task, timeout: float, tx: Tx) -> None:
-        if task := _still_running(tx, seen):
+        if task := still_running(tx.live, seen.id, seen.run):
             self._lifecycle.fail(tx, task, "timeout", f"The task timed out after {timeout:g} s.")
 
 
 def _save_time(seen: Task, seconds: int, tx: Tx) -> None:
-    if (task := _still_running(tx, seen)) and seconds > task.ran:  # every hub counts
+    if (task := still_running(tx.live, seen.id, seen.run)) and seconds > task.ran:  # every hub counts
         tx.put(replace(task, ran=seconds))
-
-
-def _still_running(tx: Tx, seen: Task) -> Task | None:
-    task = tx.live.get(Task, seen.id)
-    return task if task and task.run == seen.run and task.phase == "running" else None

@@ -39,9 +39,14 @@ def conversation_id(live: Memory, task: Task) -> str:
     )
 
 
-def running(live: Memory, task_id: str, run: int) -> Task:
+def still_running(live: Memory, task_id: str, run: int) -> Task | None:
+    """The task, unless that run of it is over."""
     task = live.get(Task, task_id)
-    if task is None or task.run != run or task.phase != "running":
+    return task if task and task.run == run and task.phase == "running" else None
+
+
+def running(live: Memory, task_id: str, run: int) -> Task:
+    if (task := still_running(live, task_id, run)) is None:
         raise Canceled("This turn has ended: it was canceled, timed out or was given up.")
     return task
 

@@ -171,9 +171,8 @@ class WebhookSender:
                     addresses += configs.addresses(
                         urlsplit(hook.url).hostname or "", hook.caller, self._networks
                     )
-                while (
-                    addresses and self._cluster.leads and self._is_current(hook)
-                ):  # this may have waited long
+                # This may have waited long, so the webhook is looked at again.
+                while addresses and self._cluster.leads and self._is_current(hook):
                     why = "no answer came"
                     with suppress(urllib3.exceptions.NewConnectionError):
                         status = host.post(addresses[0], hook, body)

@@ -5,14 +5,13 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import textwrap
 
 import psutil
 import pytest
 
 from meshgate import File, Hub, agent, testing
-from tests.support.hubs import MESHGATE, RunningHub, gone, until
+from tests.support.hubs import MESHGATE, RunningHub, gone, hurried, until
 
 AGENTS = """
     import json, multiprocessing, os, pathlib, signal, threading, time
@@ -323,11 +322,8 @@ def test_a_killed_worker_leaves_no_program_and_no_folder(served):
 
 
 def test_a_hub_that_is_stopping_starts_no_further_supervisor(start_hub, tmp_path):
-    lines = ["from meshgate.server import supervision", "supervision._LOOK_SECONDS = 0.001"]
-    (tmp_path / "watchful.py").write_text("\n".join([*lines, "from meshgate.wsgi import app"]))
-    command = [sys.executable, "-m", "gunicorn", "-c", "python:meshgate.server.config", "watchful:app"]
     agents = "from meshgate import agent\n@agent\ndef hello(turn): return 'hi'"
-    hub = start_hub(agents, command=command, cwd=tmp_path)
+    hub = start_hub(agents, **hurried(tmp_path, "server.supervision", "_LOOK_SECONDS", 0.001))
     head = b"POST /a2a/hello HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n"
     with socket.create_connection(("127.0.0.1", hub.settings["port"])) as unfinished:
         unfinished.sendall(head)  # the hub process waits for its body, after the supervisor has gone

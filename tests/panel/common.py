@@ -1,7 +1,6 @@
 """What the panel's tests share: agents, and a browser tab that keeps what its console says."""
 
 import json
-import sys
 
 from playwright.sync_api import expect
 
@@ -90,14 +89,6 @@ def installed_from(folder):
     (record / "METADATA").write_text(f"Name: meshgate\nVersion: {__version__}\n")
     (record / "direct_url.json").write_text(json.dumps({"url": source.as_uri(), "vcs_info": {"vcs": "git"}}))
     return {"PYTHONPATH": str(folder)}
-
-
-def hurried(folder, module, constant, value):
-    """The options for a hub in which one of the facade's waits is shorter."""
-    lines = [f"import meshgate.control.{module} as hurried", f"hurried.{constant} = {value}"]
-    (folder / "hurried.py").write_text("\n".join([*lines, "from meshgate.wsgi import app"]))
-    command = [sys.executable, "-m", "gunicorn", "-c", "python:meshgate.server.config", "hurried:app"]
-    return {"command": command, "cwd": folder}
 
 
 class Tab:

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from meshgate import File, Hub
-from tests.panel.common import AGENTS, MORE_AGENTS, bearer, hurried, read
+from tests.panel.common import AGENTS, MORE_AGENTS, bearer, read
 from tests.remote.fake import CARD, Fake, http
-from tests.support.hubs import RunningHub, until
+from tests.support.hubs import RunningHub, hurried, until
 
 
 @pytest.fixture(scope="module")
@@ -443,7 +443,7 @@ def test_an_agent_with_no_worker_and_a_queue_that_falls_behind_need_a_person(sta
         page = hub.http.get(f"{hub.url}/panel/activity", headers=hub.admin).text
         return re.findall(r'<li data-key="((?:unserved|behind) \w+)">', page)
 
-    hub = start_hub(AGENTS, **hurried(tmp_path, "views.attention", "BEHIND_MS", 1))
+    hub = start_hub(AGENTS, **hurried(tmp_path, "control.views.attention", "BEHIND_MS", 1))
     until(lambda: read(hub, "workers") and needs() == [])
     for _ in range(2):
         hub.send("helper", "/never", wait=False, contextId="one at a time")

@@ -3,9 +3,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.panel.common import AGENTS, MARKUP, hurried, read
+from tests.panel.common import AGENTS, MARKUP, read
 from tests.remote.fake import CARD, Fake, http
-from tests.support.hubs import message, until
+from tests.support.hubs import hurried, message, until
 
 
 def row_of(hub, kind, name):
@@ -186,7 +186,7 @@ def test_a_token_is_shown_once_and_revoked(tab, hub):
 
 
 def test_a_backup_downloads_and_a_prune_counts_first(blank, start_hub, env, tmp_path):
-    hub = start_hub(AGENTS, env=env, **hurried(tmp_path, "actions.data", "ANSWER_SECONDS", 0))
+    hub = start_hub(AGENTS, env=env, **hurried(tmp_path, "control.actions.data", "ANSWER_SECONDS", 0))
     tab = blank.sign_in(hub)
     hub.http.post(f"{hub.url}/v1/messages", json={"project": "main", "from": "curl", "text": "Old."})
     until(lambda: read(hub, "metrics")["tasks"]["completed"])

@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from meshgate import File, Hub
-from tests.panel.common import MARKUP, hurried
-from tests.support.hubs import until
+from tests.panel.common import MARKUP
+from tests.support.hubs import hurried, until
 from tests.support.protocol3 import Socket
 
 
@@ -191,7 +191,7 @@ def test_the_badge_opens_a_quick_panel_on_any_page(tab, client, project):
 
 
 def test_the_presence_lasts_while_a_panel_is_open_and_no_longer(start_hub, tmp_path):
-    hub = start_hub(**hurried(tmp_path, "actions.operator", "LEASE_SECONDS", 4))
+    hub = start_hub(**hurried(tmp_path, "control.actions.operator", "LEASE_SECONDS", 4))
     project = hub.create_project()
     hub.act("mesh.join", project=project, name="operator")
     past_the_lease = time.monotonic() + 5.5

@@ -11,9 +11,9 @@ import requests
 from playwright.sync_api import expect
 
 from meshgate import Hub
-from tests.panel.common import AGENTS, hurried
+from tests.panel.common import AGENTS
 from tests.remote.fake import Fake, http
-from tests.support.hubs import RunningHub, free_port, need, until
+from tests.support.hubs import RunningHub, free_port, hurried, need, until
 from tests.support.servers import Redis
 
 CREATE = {"action": "project.create", "name": "made"}
@@ -54,12 +54,12 @@ def test_only_the_admin_gets_a_link_and_only_its_ticket_signs_in(hub):
 
 
 def test_a_link_expires(start_hub, tmp_path):
-    hub = start_hub(**hurried(tmp_path, "signins", "LINK_SECONDS", 0))
+    hub = start_hub(**hurried(tmp_path, "control.signins", "LINK_SECONDS", 0))
     assert lands(hub.panel_link()) == "signin?stale"
 
 
 def test_only_the_latest_are_kept(start_hub, tmp_path):
-    hub = start_hub(**hurried(tmp_path, "signins", "MAX_KEPT", 2))
+    hub = start_hub(**hurried(tmp_path, "control.signins", "MAX_KEPT", 2))
     browsers, links = zip(*[(signed_in(hub), hub.panel_link()) for _ in range(3)], strict=True)
     assert [admitted(hub, one) for one in browsers] == [False, True, True]
     assert list(map(lands, links)) == ["signin?stale", "mesh", "mesh"]
@@ -263,7 +263,7 @@ def test_several_hubs_behind_a_balancer_with_a_prefix(blank, start_hub, env, pos
 
 def test_the_operator_s_place_ends_soon_after_the_last_panel_signs_out(start_hub, tmp_path):
     hub = start_hub(
-        **hurried(tmp_path, "actions.operator", "LEASE_SECONDS, hurried.SIGNED_OUT_SECONDS", "30, 0")
+        **hurried(tmp_path, "control.actions.operator", "LEASE_SECONDS, hurried.SIGNED_OUT_SECONDS", "30, 0")
     )
     hub.act("mesh.join", project=(project := hub.create_project()), name="operator")
     requests.post(f"{hub.url}/panel/signout", headers=signed_in(hub))

@@ -69,6 +69,14 @@ def clean_env(**extra):
     return {name: value for name, value in os.environ.items() if not name.startswith("MESHGATE_")} | extra
 
 
+def hurried(folder, module, constant, value):
+    """The options for a hub in which a wait or a bound of that module of meshgate is shorter."""
+    lines = [f"import meshgate.{module} as hurried", f"hurried.{constant} = {value}"]
+    (folder / "hurried.py").write_text("\n".join([*lines, "from meshgate.wsgi import app"]))
+    command = [sys.executable, "-m", "gunicorn", "-c", "python:meshgate.server.config", "hurried:app"]
+    return {"command": command, "cwd": folder}
+
+
 def message(text="hi", **fields):
     return {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": text}]} | fields
 

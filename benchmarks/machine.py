@@ -89,3 +89,9 @@ def _sync_ms() -> float:
             os.fsync(file.fileno())
             took.append(time.monotonic() - began)
     return statistics.median(took) * 1000
+
+
+def synced_copy(source: str | Path, target: str | Path) -> None:
+    """Unsynced, gigabytes would be written out in the middle of a later measurement."""
+    with open(shutil.copy2(source, target), "rb") as copy:
+        os.fsync(copy.fileno())

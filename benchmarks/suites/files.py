@@ -8,7 +8,6 @@ waits for it, so the last row times small calls beside such a copy alone, with n
 
 import os
 import re
-import shutil
 import threading
 import time
 import zlib
@@ -51,7 +50,7 @@ def run(plan: Plan) -> Iterator[Result]:
         rises = [(f"{name}, MB more", _peak_mb(pid) - before[name]) for name, pid in pids.items()]
         wanted = zlib.crc32(b"copied", _crc(folder / "in.bin"))
         expect(_crc(folder / "out.bin"), wanted, "The copy's checksum")
-        control = _beside(hub, lambda: _copy(folder / "in.bin", folder / "plain.bin"))
+        control = _beside(hub, lambda: machine.synced_copy(folder / "in.bin", folder / "plain.bin"))
     others_ms = [
         ("small calls, median ms", waits[len(waits) // 2] * 1000),
         ("their 99th percentile, ms", waits[len(waits) * 99 // 100] * 1000),
@@ -71,11 +70,6 @@ def _beside(hub: RunningHub, work: Callable[[], object]) -> list[float]:
         finally:
             done.set()
     return sorted(waits.result())
-
-
-def _copy(source: Path, target: Path) -> None:
-    with shutil.copyfile(source, target).open("rb") as copy:
-        os.fsync(copy.fileno())
 
 
 def _small_calls(hub: RunningHub, done: threading.Event) -> list[float]:

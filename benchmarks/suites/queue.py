@@ -74,9 +74,9 @@ def _sending(url: str, token: str = "") -> load.Job:
         text = uuid.uuid4().hex * 32
         params = load.saying(text) | {"configuration": {"returnImmediately": bool(token)}}
         request = load.request(url, load.rpc("SendMessage", params), headers)
-        return request, answers.task_in if token else lambda body: answers.check_echo(
-            answers.task_in(body), text
-        )
+        if token:
+            return request, answers.task_in
+        return request, lambda body: answers.check_echo(answers.task_in(body), text)
 
     return job
 

@@ -8,7 +8,6 @@ and not the system's cache. An open panel asks for its Activity page every 2 s.
 import atexit
 import contextlib
 import functools
-import os
 import random
 import shutil
 import tempfile
@@ -97,7 +96,7 @@ def filled_hubs(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Filled]:
     hubs = {}
     for count in (plan.size(1_000_000, 20_000), 1000):
         hub = servers.new_hub(plan)
-        shutil.copytree(_filled_home(count), hub.home, copy_function=_synced_copy)
+        shutil.copytree(_filled_home(count), hub.home, copy_function=machine.synced_copy)
         hubs[f"{count:,} stored"] = Filled(stack.enter_context(hub), count)
     return hubs
 
@@ -114,12 +113,6 @@ def _filled_home(count: int) -> Path:
         hub.stop()
     fill.multiply(hub.home, count)
     return hub.home
-
-
-def _synced_copy(source: str, target: str) -> None:
-    """Unsynced, gigabytes would be written out in the middle of a measurement."""
-    with open(shutil.copy2(source, target), "rb") as copy:
-        os.fsync(copy.fileno())
 
 
 def _file_mb(hub: RunningHub) -> float:
